@@ -1,0 +1,1 @@
+//! The record of what toprope decided and ran.

@@ -1,0 +1,1 @@
+//! Reads git's files without running git.

@@ -1,0 +1,42 @@
+//! Bounds on what one run may use.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use serde::Serialize;
+
+/// `None` leaves a resource as the caller has it. Sizes are in bytes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Limits {
+    /// Wall-clock time.
+    pub timeout: Option<Duration>,
+    pub memory: Option<u64>,
+    /// Processes and threads alive at once.
+    pub processes: Option<NonZeroU32>,
+    /// Processors in use at once.
+    pub cpus: Option<NonZeroU32>,
+    /// Processor time of any one process.
+    pub cpu_time: Option<Duration>,
+    /// The size of any one file.
+    pub file_size: Option<u64>,
+    /// Standard output and standard error together.
+    pub output: Option<u64>,
+}
+
+impl Limits {
+    /// The tighter of each pair of bounds.
+    pub fn tightened(self, other: Self) -> Self {
+        fn least<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
+            a.into_iter().chain(b).min()
+        }
+        Self {
+            timeout: least(self.timeout, other.timeout),
+            memory: least(self.memory, other.memory),
+            processes: least(self.processes, other.processes),
+            cpus: least(self.cpus, other.cpus),
+            cpu_time: least(self.cpu_time, other.cpu_time),
+            file_size: least(self.file_size, other.file_size),
+            output: least(self.output, other.output),
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Requests, rules, layers, decisions and grants.
+
+pub mod grant;
+pub mod list;

@@ -1,0 +1,1 @@
+//! Turns a grant into a confined process.

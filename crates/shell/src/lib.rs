@@ -1,0 +1,1 @@
+//! Turns a shell line into its commands and their effects.
