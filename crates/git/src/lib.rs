@@ -1,1 +1,11 @@
-//! Reads git's files without running git.
+//! Reads git's files without running git, because a repository's configuration can name programs.
+//!
+//! Every path and every byte here is untrusted: reads never block, and sizes are bounded.
+
+pub mod config;
+mod file;
+mod index;
+mod repository;
+
+pub use index::Index;
+pub use repository::Repository;
