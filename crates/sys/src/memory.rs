@@ -1,0 +1,16 @@
+//! Reading another process's memory.
+
+use rustix::io::Result;
+use rustix::process::Pid;
+
+use crate::check;
+
+/// Copies from `address` in `process` into `buffer`. Stops early at an unmapped page.
+pub fn read(process: Pid, address: u64, buffer: &mut [u8]) -> Result<usize> {
+    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let remote = libc::iovec { iov_base: address as *mut libc::c_void, iov_len: buffer.len() };
+    // SAFETY: the kernel writes only within `buffer`, which is borrowed exclusively. `remote` is an
+    // address in the other process and is never dereferenced here.
+    let copied = unsafe { libc::process_vm_readv(process.as_raw_pid(), &local, 1, &remote, 1, 0) };
+    check(copied as i64).map(|copied| copied as usize)
+}

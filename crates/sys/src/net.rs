@@ -1,0 +1,17 @@
+//! Calls on sockets.
+
+use std::os::fd::{AsFd, AsRawFd};
+
+use rustix::io::Result;
+
+use crate::check;
+
+/// Brings up `lo` in the network namespace that `socket` belongs to.
+pub fn raise_loopback(socket: impl AsFd) -> Result<()> {
+    let mut name = [0; libc::IFNAMSIZ];
+    (name[0], name[1]) = (b'l' as libc::c_char, b'o' as libc::c_char);
+    let flags = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as libc::c_short };
+    let request = libc::ifreq { ifr_name: name, ifr_ifru: flags };
+    // SAFETY: `SIOCSIFFLAGS` reads one `ifreq`, and uses only the name and flags that are set above.
+    check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
+}

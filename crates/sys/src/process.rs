@@ -1,0 +1,91 @@
+//! Starting a copy of this process in new namespaces.
+
+use std::os::fd::RawFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use rustix::io::Result;
+use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::thread::UnshareFlags;
+
+use crate::check;
+
+/// The status of a copy that panicked or could not be made.
+const BROKEN: i32 = 125;
+
+/// Runs `body` in a copy of this process that is the first of the new `namespaces`. The copy has
+/// only the standard descriptors and those in `keep`, so `body` must use no others that it captures.
+/// Returns the child to wait for.
+pub fn fork_into(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce()) -> Result<Pid> {
+    // /proc/self/task has one link for each thread, and two more.
+    let alone = rustix::fs::stat("/proc/self/task")?.st_nlink == 3;
+    if alone {
+        return clone_alone(namespaces, keep, body);
+    }
+    // Only libc's fork leaves the allocator usable when other threads exist, and it takes no flags.
+    // SAFETY: the child has one thread, takes no lock but the allocator's, and never returns.
+    if let Some(child) = Pid::from_raw(check(unsafe { libc::fork() })?) {
+        return Ok(child);
+    }
+    let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
+    let Ok(inner) = clone_alone(namespaces, keep, body) else { exit(BROKEN) };
+    close_from(0, &[]);
+    let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(inner), WaitOptions::empty()));
+    exit(0)
+}
+
+fn clone_alone(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce()) -> Result<Pid> {
+    let flags = libc::c_ulong::from(namespaces.bits()) | libc::SIGCHLD as libc::c_ulong;
+    // SAFETY: the caller is the process's only thread, so no lock is held in the copied memory. With no
+    // new stack and no shared memory the child goes on as after fork, and it never returns.
+    let child = check(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })?;
+    if let Some(child) = Pid::from_raw(child as i32) {
+        return Ok(child);
+    }
+    close_from(3, keep);
+    exit(catch_unwind(AssertUnwindSafe(body)).map_or(BROKEN, |()| 0))
+}
+
+fn close_from(mut first: u32, keep: &[RawFd]) {
+    let mut keep: Vec<u32> = keep.iter().map(|&fd| fd as u32).collect();
+    keep.sort_unstable();
+    for kept in keep.into_iter().chain([u32::MAX]) {
+        // SAFETY: this runs in a fresh copy that exits without returning to the owners of these
+        // descriptors, so none is used or closed again.
+        if kept > first && unsafe { libc::syscall(libc::SYS_close_range, first, kept - 1, 0) } != 0 {
+            exit(BROKEN);
+        }
+        first = first.max(kept.saturating_add(1));
+    }
+}
+
+/// Ends the process at once, without flushing what a parent had buffered.
+pub fn exit(status: i32) -> ! {
+    // SAFETY: `_exit` runs no code of ours and does not return.
+    unsafe { libc::_exit(status) }
+}
+
+/// Moves the calling thread, and no other, to a new network namespace.
+pub fn unshare_network() -> Result<()> {
+    // SAFETY: only unsharing the descriptor table can invalidate what other code holds.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }
+}
+
+/// Sends `signal` to every process that the caller may signal, except itself. Meant for the first
+/// process of a PID namespace, where that is the rest of the namespace; elsewhere it does nothing.
+pub fn signal_namespace(signal: Signal) {
+    if rustix::process::getpid().is_init() {
+        // SAFETY: `kill` takes no pointers.
+        unsafe { libc::kill(-1, signal.as_raw()) };
+    }
+}
+
+/// The most memory, in bytes, that any one child that has been waited for held at once.
+pub fn largest_child() -> u64 {
+    let mut usage = std::mem::MaybeUninit::<libc::rusage>::zeroed();
+    // SAFETY: all zeroes is a valid `rusage`, and the kernel writes only within it.
+    let usage = unsafe {
+        libc::getrusage(libc::RUSAGE_CHILDREN, usage.as_mut_ptr());
+        usage.assume_init()
+    };
+    usage.ru_maxrss as u64 * 1024
+}
