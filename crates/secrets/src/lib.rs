@@ -1,1 +1,19 @@
 //! Recognises secrets, and masks and redacts them.
+//!
+//! This runs at every start, so it uses tables and plain scans, and no regular expressions.
+
+mod credentials;
+mod files;
+mod mask;
+mod names;
+mod redact;
+mod tokens;
+mod url;
+
+pub use credentials::strip_credentials;
+pub use files::FileKind;
+pub use mask::{MASK, Masked, mask};
+pub use names::is_secret_key;
+pub use redact::{REDACTED, redact};
+pub use tokens::{Token, find_token};
+pub use url::strip_url_credentials;
