@@ -1,0 +1,22 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::Place;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use the audit log at {path:?}: {cause}")]
+    Io { path: PathBuf, cause: io::Error },
+    #[error("an audit record cannot have a second field named {0:?}")]
+    ReservedField(String),
+    #[error("cannot encode an audit record: {0}")]
+    Encode(#[from] serde_json::Error),
+    #[error("{0} is not an audit record that this version can read")]
+    Unreadable(Place),
+}
+
+impl Error {
+    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { path: path.to_owned(), cause }
+    }
+}

@@ -1,0 +1,81 @@
+//! Checking the chain.
+
+use crate::chain::{Line, Link};
+use crate::read::Lines;
+use crate::{Error, Log, Place};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verification {
+    /// How many records are sound, up to the first fault.
+    pub records: u64,
+    /// The length of a last line whose writer died. It is no fault, and the next append drops it.
+    pub torn_bytes: u64,
+    pub fault: Option<Fault>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{place}: {kind}")]
+pub struct Fault {
+    pub place: Place,
+    pub kind: FaultKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FaultKind {
+    #[error("this is not an audit record")]
+    Malformed,
+    #[error("this record was edited")]
+    Edited,
+    #[error("record {found} stands where record {expected} should, so records were removed or reordered")]
+    OutOfSequence { expected: u64, found: u64 },
+    #[error("this record does not follow from the one before, so one of the two was replaced")]
+    Unchained,
+    #[error("this is not the record that was written last")]
+    Replaced,
+    #[error("the log ends here, but {missing} more records were written")]
+    CutOff { missing: u64 },
+    #[error("the log ends here, and the head file that says where it should end is missing")]
+    NoHead,
+}
+
+impl Log {
+    /// Checks every record, and stops at the first fault.
+    pub fn verify(&self) -> Result<Verification, Error> {
+        let mut lines = Lines::of(self)?;
+        let mut last = Link::ORIGIN;
+        let kind = loop {
+            if !lines.advance()? {
+                break check_end(last, lines.head);
+            }
+            match check_line(&lines.line, last, lines.head) {
+                Ok(link) => last = link,
+                Err(kind) => break Some(kind),
+            }
+        };
+        let fault = kind.map(|kind| Fault { place: lines.place, kind });
+        Ok(Verification { records: last.seq, torn_bytes: lines.torn_bytes, fault })
+    }
+}
+
+fn check_line(line: &[u8], last: Link, head: Option<Link>) -> Result<Link, FaultKind> {
+    let line = Line::split(line).ok_or(FaultKind::Malformed)?;
+    let expected = last.seq + 1;
+    if !line.is_intact() {
+        Err(FaultKind::Edited)
+    } else if line.link.seq != expected {
+        Err(FaultKind::OutOfSequence { expected, found: line.link.seq })
+    } else if line.prev != last.hash {
+        Err(FaultKind::Unchained)
+    } else if head.is_some_and(|head| head.seq == expected && head != line.link) {
+        Err(FaultKind::Replaced)
+    } else {
+        Ok(line.link)
+    }
+}
+
+fn check_end(last: Link, head: Option<Link>) -> Option<FaultKind> {
+    match head {
+        Some(head) => (head.seq > last.seq).then(|| FaultKind::CutOff { missing: head.seq - last.seq }),
+        None => (last.seq > 0).then_some(FaultKind::NoHead),
+    }
+}
