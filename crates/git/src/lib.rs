@@ -7,5 +7,5 @@ mod file;
 mod index;
 mod repository;
 
-pub use index::Index;
+pub use index::{Index, same_staging};
 pub use repository::Repository;

@@ -51,18 +51,22 @@ pub fn strip(content: &[u8]) -> Masked {
 /// The first secret name that the line gives a value to, and the rest of the line.
 fn credential(line: &str) -> Option<(&str, &str)> {
     let first_space = line.find([' ', '\t']);
+    let has_equals = line.contains('=');
     line.match_indices(['=', ':', ' ', '\t']).find_map(|(at, separator)| {
         let rest = &line[at + 1..];
         let assigns = match separator {
             "=" => true,
-            ":" => !rest.starts_with(|c: char| c.is_alphanumeric() || c == '/') || !line.contains('='),
+            ":" => !rest.starts_with(|c: char| c.is_alphanumeric() || c == '/') || !has_equals,
             _ => Some(at) == first_space,
         };
+        if !assigns {
+            return None;
+        }
         let name = trailing_name(line[..at].trim_end().trim_end_matches(['"', '\'', ']', '[']));
         let is_host = || line[..at].strip_suffix(name).is_some_and(|before| before.ends_with(['/', '@']));
         let value = || rest.trim_start_matches([' ', '\t', '=']);
         // Yarn's `npmAuthIdent` and the like are caught by their words; a host or scope named `auth` is not one.
-        (assigns && is_secret_key(name) && !is_host() && !is_boolean(value())).then(|| (name, value()))
+        (is_secret_key(name) && !is_host() && !is_boolean(value())).then(|| (name, value()))
     })
 }
 
@@ -105,7 +109,8 @@ impl Open {
         self.pem = (self.pem || count("-----BEGIN") > 0) && count("-----END") == 0;
         // A bracket inside a password opens nothing.
         let value = line.split_once_str("=").map_or(line, |(_, value)| value).trim_ascii();
-        if self.brackets > 0 || (!self.started && (value.starts_with(b"[") || value.starts_with(b"{"))) {
+        let opens = matches!(value, [b'[' | b'{'] | [b'[' | b'{', b' ' | b'"' | b'\'' | b'[' | b'{', ..]);
+        if self.brackets > 0 || (!self.started && opens) {
             self.brackets = (self.brackets + count("[") + count("{")).saturating_sub(count("]") + count("}"));
         }
         self.started = true;

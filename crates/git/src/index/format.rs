@@ -10,6 +10,9 @@ use crate::file;
 const SIZE_LIMIT: usize = 256 << 20;
 /// Times, device, inode, mode, owner and size.
 const STAT_BYTES: usize = 40;
+const MODE_AT: usize = 24;
+/// The bits of an entry's flags that are not its name's length.
+const MARKS: u16 = 0xf000;
 const EXTENDED_FLAG: u16 = 0x4000;
 
 /// The entries of the index in `git_dir`, merged with its shared index if it is split. Names go to `names`.
@@ -31,7 +34,7 @@ pub fn read(git_dir: &Path, hash: HashKind, names: &mut Vec<u8>) -> io::Result<V
 }
 
 /// The entries of one file, and its `link` extension.
-fn parse<'a>(content: &'a [u8], hash: HashKind, names: &mut Vec<u8>) -> Option<(Vec<Entry>, Option<Reader<'a>>)> {
+pub fn parse<'a>(content: &'a [u8], hash: HashKind, names: &mut Vec<u8>) -> Option<(Vec<Entry>, Option<Reader<'a>>)> {
     let mut reader = Reader(content.get(..content.len().checked_sub(hash.len())?)?.strip_prefix(b"DIRC")?);
     let version = reader.u32().filter(|version| (2..=4).contains(version))?;
     let count = reader.u32()?;
@@ -39,11 +42,10 @@ fn parse<'a>(content: &'a [u8], hash: HashKind, names: &mut Vec<u8>) -> Option<(
     let mut name = 0..0;
     for _ in 0..count {
         let unread = reader.0.len();
-        reader.take(STAT_BYTES)?;
+        let mode = *reader.take(STAT_BYTES)?[MODE_AT..].first_chunk()?;
         let id = padded(reader.take(hash.len())?);
-        if u16::from_be_bytes(reader.array()?) & EXTENDED_FLAG != 0 {
-            reader.take(2)?;
-        }
+        let marks = u16::from_be_bytes(reader.array()?) & MARKS;
+        let flags = [marks, if marks & EXTENDED_FLAG == 0 { 0 } else { u16::from_be_bytes(reader.array()?) }];
         let start = names.len();
         if version == 4 {
             // A block that git can read on its own thread drops the whole of the previous name.
@@ -59,7 +61,7 @@ fn parse<'a>(content: &'a [u8], hash: HashKind, names: &mut Vec<u8>) -> Option<(
             return None;
         }
         name = start..names.len();
-        entries.push(Entry { name: name.clone(), id });
+        entries.push(Entry { name: name.clone(), id, mode, flags });
     }
     let mut link = None;
     while !reader.0.is_empty() {
@@ -87,7 +89,7 @@ fn merge(shared: Vec<Entry>, own: Vec<Entry>, mut link: Reader) -> Option<Vec<En
     let mut merged = Vec::with_capacity(shared.len() + own.len());
     for ((mut entry, deleted), replaced) in shared.into_iter().zip(deleted).zip(replaced) {
         if replaced {
-            entry.id = own.next()?.id;
+            entry = Entry { name: entry.name, ..own.next()? };
         }
         if !deleted {
             merged.push(entry);
@@ -98,7 +100,7 @@ fn merge(shared: Vec<Entry>, own: Vec<Entry>, mut link: Reader) -> Option<Vec<En
 }
 
 /// The bytes not yet read. Every method gives `None` at a premature end.
-struct Reader<'a>(&'a [u8]);
+pub struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
     fn take(&mut self, count: usize) -> Option<&'a [u8]> {

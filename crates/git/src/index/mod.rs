@@ -48,6 +48,25 @@ struct Entry {
     /// A span of `Index::names`.
     name: Range<usize>,
     id: ObjectId,
+    mode: [u8; 4],
+    /// The conflict stage, and marks such as intent-to-add.
+    flags: [u16; 2],
+}
+
+/// Whether two index files stage the same thing, whatever their cached file times.
+///
+/// A split index never compares equal, because most of it lies in another file.
+pub fn same_staging(a: &[u8], b: &[u8]) -> bool {
+    [HashKind::Sha1, HashKind::Sha256].into_iter().any(|hash| {
+        let mut names = Vec::new();
+        let (Some((a, None)), Some((b, None))) =
+            (format::parse(a, hash, &mut names), format::parse(b, hash, &mut names))
+        else {
+            return false;
+        };
+        let staged = |entry: Entry| (&names[entry.name], entry.id, entry.mode, entry.flags);
+        a.into_iter().map(staged).eq(b.into_iter().map(staged))
+    })
 }
 
 /// A repository's index. Paths are relative to the work tree.
