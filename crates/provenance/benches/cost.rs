@@ -69,7 +69,11 @@ fn main() -> Result<()> {
     };
     report("open", 101, || Ok(timed(|| Ledger::open(state)).1))?;
     report("commit", 21, || run("git commit -q --allow-empty -m new"))?;
-    report("amend", 21, || run("git commit -q --allow-empty --amend -m $$"))?;
+    report("amend", 5, || {
+        // A reflog counts in seconds, so within one the last run's entries look like this one's.
+        std::thread::sleep(Duration::from_millis(1100));
+        run("git commit -q --allow-empty --amend -m $$")
+    })?;
     report("vouch for the current version", 1, || ask(".envrc", "49000", true))?;
     report("vouch for it again", 21, || ask(".envrc", "49000", true))?;
     report("vouch for the first version", 1, || ask(".envrc", "00000", true))?;
