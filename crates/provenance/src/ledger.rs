@@ -112,12 +112,22 @@ impl Ledger {
 
     /// Notes that these bytes stood on disk at `path`, which is relative to the work tree.
     pub fn remember(&mut self, repository: &Repository, path: &Path, kind: Kind, bytes: &[u8]) -> io::Result<()> {
-        Record::lock(&self.dir, &Store::open(&repository.common_dir)?.key)?.learn(version(path, kind, bytes))
+        Record::lock(&self.dir, &Store::open(&repository.common_dir)?.key)?.learn(version(
+            Source::Disk,
+            path,
+            kind,
+            bytes,
+        ))
     }
 
     /// Whether these bytes stood at `path` on disk, or do in a commit that no sandbox wrote.
     pub fn vouches(&mut self, repository: &Repository, path: &Path, kind: Kind, bytes: &[u8]) -> bool {
-        self.try_vouch(repository, path, kind, bytes).unwrap_or(false)
+        self.try_vouch(&[Source::Disk, Source::Commit], repository, path, kind, bytes).unwrap_or(false)
+    }
+
+    /// Whether a commit that no sandbox wrote has these bytes at `path`, whatever stood on disk.
+    pub fn vouches_committed(&mut self, repository: &Repository, path: &Path, kind: Kind, bytes: &[u8]) -> bool {
+        self.try_vouch(&[Source::Commit], repository, path, kind, bytes).unwrap_or(false)
     }
 
     /// Whether `HEAD` has no file at `path`, and that is not just the work of a sandbox's commit.
@@ -126,12 +136,20 @@ impl Ledger {
         self.try_vouch_absence(repository, path).unwrap_or(false)
     }
 
-    fn try_vouch(&mut self, repository: &Repository, path: &Path, kind: Kind, bytes: &[u8]) -> io::Result<bool> {
+    fn try_vouch(
+        &mut self,
+        sources: &[Source],
+        repository: &Repository,
+        path: &Path,
+        kind: Kind,
+        bytes: &[u8],
+    ) -> io::Result<bool> {
         let store = Store::open(&repository.common_dir)?;
         let record = self.record(&store)?;
-        let version = version(path, kind, bytes);
-        if record.knows(&version)? {
-            return Ok(true);
+        for &source in sources {
+            if record.knows(&version(source, path, kind, bytes))? {
+                return Ok(true);
+            }
         }
         let mut objects = Objects::new(&store.dir, SEARCH_BUDGET);
         let mut blobs = Vec::from(Id::of_blob(bytes));
@@ -144,7 +162,7 @@ impl Ledger {
             return Ok(false);
         }
         // A rebase may be about to replace the commit that was found by a tainted copy.
-        record.learn(version).map(|()| true)
+        record.learn(version(Source::Commit, path, kind, bytes)).map(|()| true)
     }
 
     fn try_vouch_absence(&mut self, repository: &Repository, path: &Path) -> io::Result<bool> {
@@ -230,9 +248,16 @@ fn common_dir(git_dir: &Path) -> &Path {
     worktrees.and_then(Path::parent).filter(|common| common.join("objects").is_dir()).unwrap_or(git_dir)
 }
 
-fn version(path: &Path, kind: Kind, bytes: &[u8]) -> Version {
+/// Where good bytes were seen.
+#[derive(Clone, Copy)]
+enum Source {
+    Disk = 0,
+    Commit = 1,
+}
+
+fn version(source: Source, path: &Path, kind: Kind, bytes: &[u8]) -> Version {
     let path = path.as_os_str().as_bytes();
-    Sha256::new_with_prefix(path).chain_update([0, kind as u8]).chain_update(bytes).finalize().into()
+    Sha256::new_with_prefix(path).chain_update([0, source as u8, kind as u8]).chain_update(bytes).finalize().into()
 }
 
 /// The blob that git would have checked out as `bytes` under `eol=crlf`, which converts every line or none.

@@ -135,6 +135,8 @@ fn bytes_from_the_disk_come_back_from_a_stash() {
     assert!(!s.vouches("edited"));
     s.ledger().remember(&s.repository("ws"), Path::new(FILE), Kind::File, b"edited").unwrap();
     assert!(s.vouches("edited"));
+    let committed = |bytes| s.ledger().vouches_committed(&s.repository("ws"), Path::new(FILE), Kind::File, bytes);
+    assert!(committed(b"one") && !committed(b"edited"));
     assert!(!s.ledger().vouches(&s.repository("ws"), Path::new(".envrc"), Kind::File, b"edited"));
     assert!(!Scratch::new().vouches("edited"));
 }
