@@ -1,0 +1,277 @@
+//! Decides what an undo will change, without changing anything.
+
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use super::git::{self, Role};
+use super::{Conflict, OnConflict, Reason, Undone, is_draft, writers};
+use crate::History;
+use crate::error::{Context, Result};
+use crate::history::{Source, Track, is_doubtful};
+use crate::node::{Inode, Kind, Node, Stamp};
+
+/// One path to restore.
+#[derive(Debug)]
+pub struct Step {
+    pub now: Option<Node>,
+    pub wanted: Option<Node>,
+    /// Set when a file is wanted.
+    pub source: Option<Source>,
+}
+
+impl Step {
+    pub fn is_dir(&self) -> bool {
+        self.now.as_ref().is_some_and(Node::is_dir)
+    }
+
+    pub fn wants_dir(&self) -> bool {
+        self.wanted.as_ref().is_some_and(Node::is_dir)
+    }
+}
+
+pub type Steps = BTreeMap<PathBuf, Step>;
+/// For a file that had several names, one that is still as it should be, and the inode that it names now.
+pub type Bystanders = HashMap<Stamp, (PathBuf, Inode)>;
+
+#[derive(Default)]
+pub struct Plan {
+    pub steps: Steps,
+    pub bystanders: Bystanders,
+    pub report: Undone,
+}
+
+impl Plan {
+    pub fn new(history: &History, on_conflict: OnConflict) -> Result<Self> {
+        let mut planner = Planner { history, on_conflict, plan: Self::default() };
+        planner.compare()?;
+        planner.spare_repositories()?;
+        planner.spare_occupied_directories()?;
+        planner.require_directories()?;
+        Ok(planner.plan)
+    }
+}
+
+struct Planner<'a> {
+    history: &'a History<'a>,
+    on_conflict: OnConflict,
+    plan: Plan,
+}
+
+impl Planner<'_> {
+    fn look(&self, path: &Path) -> Result<Option<Node>> {
+        self.history.journal.tree.look(path).doing("inspect", path)
+    }
+
+    /// Reports a conflict. Returns whether to go ahead with the path all the same.
+    fn conflict(&mut self, path: &Path, reason: Reason) -> bool {
+        let overwrite = self.on_conflict == OnConflict::Overwrite && reason.can_be_overwritten();
+        let report = &mut self.plan.report;
+        let list = if overwrite { &mut report.overwritten } else { &mut report.skipped };
+        list.push(Conflict { path: path.to_owned(), reason });
+        overwrite
+    }
+
+    /// Makes a step of each path that is not as it was, unless someone else has a claim on it.
+    fn compare(&mut self) -> Result<()> {
+        let history = self.history;
+        let (tracks, others) = (history.tracks(), history.others());
+        let writers = LazyCell::new(writers::open_for_writing);
+        for ((&path, track), now) in tracks.iter().zip(history.journal.tree.look_all(tracks.keys().copied())) {
+            let now = now.doing("inspect", path)?;
+            let mut wanted = track.before();
+            let role = git::classify(path).map(|(_, role)| role);
+            let relinks = wanted.zip(now.as_ref()).is_some_and(|(wanted, now)| wanted.relinks(now));
+            if (!relinks || track.is_bystander()) && history.same(wanted, now.as_ref(), Some(path)) {
+                if role == Some(Role::Ref) && now.is_none() && history.includes(path) && self.was_packed(path, track)? {
+                    self.conflict(path, Reason::RefMoved);
+                }
+                if let Some((wanted, now)) = wanted.filter(|node| node.is_shared()).zip(now) {
+                    self.plan.bystanders.insert(wanted.stamp, (path.to_owned(), now.inode()));
+                }
+                continue;
+            }
+            let holds_chosen = wanted.is_some_and(Node::is_dir)
+                && !now.as_ref().is_some_and(Node::is_dir)
+                && history.paths.iter().any(|chosen| chosen.starts_with(path));
+            if track.is_bystander() || !(history.includes(path) || holds_chosen || is_draft(path)) {
+                continue;
+            }
+            if wanted.is_some_and(|node| node.kind == Kind::Other) {
+                self.plan.report.lost.push(path.to_owned());
+                wanted = None;
+            }
+
+            let (from, until) = track.span();
+            let overlap = || {
+                let mut others = others.get(path).filter(|_| !now.as_ref().is_some_and(Node::is_dir))?.iter();
+                let (run, _) = others.find(|(run, at)| *at < until && run.ended() > from)?;
+                Some(Reason::Overlap { call: run.info().call.clone() })
+            };
+            let writer = || Some(Reason::Writer { pid: *writers.get(&now.as_ref().filter(|n| n.is_file())?.inode())? });
+            if let Some(reason) = writer().or_else(overlap).or_else(|| self.foreign_change(path, track, now.as_ref())) {
+                let go_ahead = match role {
+                    Some(Role::Scratch) => false,
+                    Some(Role::Object) if wanted.is_none() => false,
+                    Some(Role::Ref) => self.conflict(path, Reason::RefMoved),
+                    _ => self.conflict(path, reason),
+                };
+                if !go_ahead {
+                    continue;
+                }
+            }
+            let file = wanted.filter(|node| node.is_file());
+            let source = file.and_then(|node| self.source(path, node, now.as_ref()));
+            if file.is_some() && source.is_none() {
+                self.conflict(path, Reason::ContentGone);
+            } else if now.is_some() || wanted.is_some() {
+                self.plan.steps.insert(path.to_owned(), Step { now, wanted: wanted.cloned(), source });
+            }
+        }
+        Ok(())
+    }
+
+    /// Why the path's state is not simply the work of the selected runs.
+    fn foreign_change(&self, path: &Path, track: &Track, now: Option<&Node>) -> Option<Reason> {
+        let is_index = git::classify(path).is_some_and(|(_, role)| role == Role::Index);
+        let among = |known: &[Option<&Node>], state: Option<&Node>, live: Option<&Path>| {
+            known.iter().rev().any(|&known| {
+                self.history.same(known, state, live) || is_index && self.same_staging(known, state, live)
+            })
+        };
+        let mut known = vec![track.before()];
+        let (mut doubted, mut busy_until) = (false, track.span().0);
+        for &(run, change) in track.steps() {
+            // A run that began while another was at work saw a state that neither recorded.
+            if change.at > busy_until && !among(&known, change.before.as_ref(), None) {
+                return Some(Reason::ChangedBetween);
+            }
+            busy_until = busy_until.max(run.ended());
+            if is_doubtful(run, change) && !is_draft(path) {
+                doubted = true;
+            } else {
+                known.push(change.after.as_ref());
+            }
+        }
+        let reason = if doubted { Reason::ChangedAfterCrash } else { Reason::ChangedSince };
+        (!among(&known, now, Some(path))).then_some(reason)
+    }
+
+    fn same_staging(&self, a: Option<&Node>, b: Option<&Node>, live: Option<&Path>) -> bool {
+        let open = |source: Option<Source>| source?.open(self.history.journal).ok();
+        let recorded = |node: Option<&Node>| self.history.source(node?);
+        let b = live.map(|path| Source::Live(path.to_owned())).or_else(|| recorded(b));
+        open(recorded(a)).zip(open(b)).is_some_and(|(a, b)| git::same_staging(a, b))
+    }
+
+    /// Whether a ref that the runs wrote has since gone into `packed-refs`, where removing its file does not reach.
+    fn was_packed(&self, path: &Path, track: &Track) -> Result<bool> {
+        let Some((dir, _)) = git::classify(path).filter(|_| track.after().is_some_and(Node::is_file)) else {
+            return Ok(false);
+        };
+        let packed = dir.join("packed-refs");
+        if !self.look(&packed)?.is_some_and(|node| node.is_file() && node.changed > track.span().1) {
+            return Ok(false);
+        }
+        let content = self.history.journal.tree.read(&packed).and_then(std::io::read_to_string).unwrap_or_default();
+        Ok(content.lines().filter_map(|line| line.split_once(' ')).any(|(_, name)| dir.join(name) == path))
+    }
+
+    fn source(&self, path: &Path, wanted: &Node, now: Option<&Node>) -> Option<Source> {
+        let in_place = || now.filter(|now| now.stamp == wanted.stamp).map(|_| Source::Live(path.to_owned()));
+        // The run only moved it, so the later edit is the one copy there is. It goes back under the old name.
+        let edited = || {
+            let is_file = |home: &&PathBuf| matches!(self.look(home), Ok(Some(node)) if node.is_file());
+            let homes = self.history.homes(wanted).iter().filter(|_| self.on_conflict == OnConflict::Overwrite);
+            homes.clone().find(is_file).cloned().map(Source::Live)
+        };
+        self.history.source(wanted).or_else(in_place).or_else(edited)
+    }
+
+    /// Keeps git's objects, and all of a repository in which a ref has moved.
+    fn spare_repositories(&mut self) -> Result<()> {
+        let moved = self.plan.report.skipped.iter().filter(|conflict| conflict.reason == Reason::RefMoved);
+        let mut frozen: HashSet<_> =
+            moved.filter_map(|conflict| Some(git::classify(&conflict.path)?.0.to_owned())).collect();
+        // A repository that the runs made goes as a whole, or not at all.
+        let is_new_repository = |(path, step): &(&PathBuf, &Step)| {
+            step.is_dir() && !step.wants_dir() && git::classify(path).is_some_and(|(dir, _)| dir == *path)
+        };
+        let new: HashSet<_> = self.plan.steps.iter().filter(is_new_repository).map(|(dir, _)| dir.clone()).collect();
+        for dir in &new {
+            let mut in_use = false;
+            for (path, step) in self.plan.steps.range(dir.clone()..).take_while(|(path, _)| path.starts_with(dir)) {
+                in_use |= step.is_dir() && !self.survivors(path)?.is_empty();
+            }
+            if in_use && frozen.insert(dir.clone()) {
+                self.conflict(dir, Reason::RepositoryInUse);
+            }
+        }
+        let is_frozen = |path: &Path| !frozen.is_empty() && path.ancestors().any(|dir| frozen.contains(dir));
+        self.plan.report.overwritten.retain(|conflict| !is_frozen(&conflict.path));
+        self.plan.steps.retain(|path, step| match git::classify(path) {
+            _ if is_draft(path) => true,
+            Some((_, Role::Object)) if step.wanted.is_some() && !path.ancestors().any(|dir| new.contains(dir)) => true,
+            _ if is_frozen(path) => false,
+            Some((dir, Role::Object)) => new.contains(dir),
+            _ => true,
+        });
+        Ok(())
+    }
+
+    /// The entries of `dir` that no step removes.
+    fn survivors(&self, dir: &Path) -> Result<Vec<PathBuf>> {
+        let entries = self.history.journal.tree.list(dir).doing("list", dir)?;
+        let paths = entries.into_iter().map(|entry| dir.join(entry.name));
+        Ok(paths.filter(|path| self.plan.steps.get(path).is_none_or(|step| step.wanted.is_some())).collect())
+    }
+
+    fn spare_occupied_directories(&mut self) -> Result<()> {
+        let doomed = self.plan.steps.iter().rev().filter(|(_, step)| step.is_dir() && !step.wants_dir());
+        let mut spared = HashSet::new();
+        for dir in doomed.map(|(dir, _)| dir.clone()).collect::<Vec<_>>() {
+            let survivors = self.survivors(&dir)?;
+            if survivors.is_empty() {
+                continue;
+            }
+            if self.plan.steps.remove(&dir).is_some_and(|step| step.wanted.is_some()) {
+                self.conflict(&dir, Reason::Occupied);
+            } else if git::classify(&dir).is_none() && !survivors.iter().all(|path| spared.contains(path)) {
+                self.plan.report.kept.push(dir.clone());
+            }
+            spared.insert(dir);
+        }
+        Ok(())
+    }
+
+    /// Checks that each restored path will have a real directory above it, never a link to one.
+    fn require_directories(&mut self) -> Result<()> {
+        let missing = self.plan.steps.iter().filter(|(_, step)| step.now.is_none());
+        for path in missing.map(|(path, _)| path.clone()).collect::<Vec<_>>() {
+            let mut absent = Vec::new();
+            let mut base = None;
+            for dir in path.ancestors().skip(1) {
+                base = match self.plan.steps.get(dir) {
+                    Some(step) => step.wanted.clone(),
+                    None => self.look(dir)?,
+                };
+                if base.is_some() {
+                    break;
+                }
+                absent.push(dir.to_owned());
+            }
+            let go_ahead = match &base {
+                Some(base) if base.is_dir() => absent.is_empty() || self.conflict(&path, Reason::DirectoryGone),
+                _ => self.conflict(&path, Reason::DirectoryReplaced),
+            };
+            if go_ahead {
+                let remade =
+                    absent.into_iter().map(|dir| (dir, Step { now: None, wanted: base.clone(), source: None }));
+                self.plan.steps.extend(remade);
+            } else {
+                self.plan.steps.remove(&path);
+            }
+        }
+        Ok(())
+    }
+}
