@@ -257,8 +257,8 @@ impl Recorder {
         let node = earlier.as_ref().map(|(first, _)| first.clone()).or(found.clone());
         self.append(&Record::Before { path: path.to_owned(), node, at: Time::now() }).saving(path)?;
         self.noted.insert(path.into());
-        if let Some(node) = found.as_ref().filter(|node| node.is_file()) {
-            if earlier.is_none() {
+        if let Some(node) = found.as_ref().filter(|node| !node.is_dir()) {
+            if earlier.is_none() && node.is_file() {
                 self.at_risk.insert(node.inode());
             }
             match earlier.unwrap_or_else(|| (node.clone(), node.links)) {

@@ -164,7 +164,7 @@ impl Sealer<'_> {
     fn add_other_names(&self, workspace: &Path, changes: &mut Vec<Change>) {
         let mut sought = HashMap::<u64, (Change, u64)>::new();
         for change in changes.iter().filter(|change| !change.path.iter().any(|name| name == ".git")) {
-            if let Some(node) = change.before.as_ref().filter(|node| node.is_shared()) {
+            if let Some(node) = change.before.as_ref().filter(|node| !node.is_dir() && node.links > 1) {
                 let (_, missing) = sought.entry(node.inode().number).or_insert_with(|| (change.clone(), node.links));
                 *missing = missing.saturating_sub(1);
             }

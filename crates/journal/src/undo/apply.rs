@@ -1,5 +1,6 @@
 //! Carries out a plan. All that can run out of space comes first, before anything of the user's has changed.
 
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -23,9 +24,17 @@ struct Carrier<'a> {
     rewrite: bool,
 }
 
-pub fn apply(history: &History, steps: &Steps, bystanders: &Bystanders, recorder: &mut Recorder) -> Result<()> {
+pub fn apply(
+    history: &History,
+    steps: &Steps,
+    bystanders: &Bystanders,
+    recorder: &mut Recorder,
+    progress: &mut dyn FnMut(&Path),
+) -> Result<()> {
     let carriers = carriers(history, steps, bystanders);
-    let mut work = Work { history, tree: &history.journal.tree, steps, carriers, drafts: HashMap::new(), recorder };
+    let progress = RefCell::new(progress as &mut dyn FnMut(&Path));
+    let mut work =
+        Work { history, tree: &history.journal.tree, steps, carriers, drafts: HashMap::new(), recorder, progress };
     let result = work.save().and_then(|()| work.draft());
     if result.is_err() {
         for draft in work.drafts.values() {
@@ -82,9 +91,15 @@ struct Work<'a> {
     /// For each path, the prepared file that will be renamed onto it.
     drafts: HashMap<&'a Path, PathBuf>,
     recorder: &'a mut Recorder,
+    progress: RefCell<&'a mut dyn FnMut(&Path)>,
 }
 
 impl Work<'_> {
+    fn turn_to(&self, path: &Path) {
+        self.recorder.heartbeat();
+        self.progress.borrow_mut()(path);
+    }
+
     /// Records all that the undo will replace.
     fn save(&mut self) -> Result<()> {
         for (path, step) in self.steps {
@@ -93,6 +108,7 @@ impl Work<'_> {
         let reused: HashMap<_, _> = self.carriers.values().map(|carrier| (carrier.inode, carrier.rewrite)).collect();
         for (path, step) in self.steps {
             let Some(now) = &step.now else { continue };
+            self.turn_to(path);
             match reused.get(&now.inode()) {
                 Some(false) => {}
                 Some(true) => self.recorder.keep(path, now)?,
@@ -117,6 +133,7 @@ impl Work<'_> {
             let draft = dir.join(format!("{DRAFT_PREFIX}{nonce:08x}-{number}"));
             self.recorder.observe(&draft)?;
             self.drafts.insert(path, draft.clone());
+            self.turn_to(path);
             let twin = first_names.get(&wanted.stamp).filter(|_| wanted.is_shared());
             let made = match carrier.map(|carrier| carrier.path).or(twin.map(PathBuf::as_path)) {
                 Some(existing) => self.link(existing, &draft),
@@ -176,7 +193,7 @@ impl Work<'_> {
                 });
                 renamed.doing("restore", path)?;
             } else if step.wants_dir() && !step.is_dir() {
-                self.recorder.heartbeat();
+                self.turn_to(path);
                 self.tree.in_parent(path, |dir, name| fs::mkdirat(dir, name, Mode::RWXU)).doing("restore", path)?;
             }
         }
@@ -184,7 +201,7 @@ impl Work<'_> {
             if let Some(wanted) =
                 step.wanted.as_ref().filter(|node| node.is_dir() || self.carriers.contains_key(&**path))
             {
-                self.recorder.heartbeat();
+                self.turn_to(path);
                 self.tree.set_mode(path, wanted).doing("restore the mode of", path)?;
             }
         }
@@ -193,7 +210,7 @@ impl Work<'_> {
 
     /// Looks once more, just before a path is replaced, for an edit made since it was saved.
     fn recheck(&self, path: &Path, step: &Step, rewritten: &HashSet<Inode>) -> Result<()> {
-        self.recorder.heartbeat();
+        self.turn_to(path);
         match self.tree.look(path).doing("inspect", path)? {
             Some(now) if !rewritten.contains(&now.inode()) => unchanged(path, step, Some(&now)),
             _ => Ok(()),

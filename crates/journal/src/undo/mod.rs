@@ -95,6 +95,16 @@ pub struct Undone {
 impl History<'_> {
     /// Puts every path back as it was before the first of these runs. `info` names the undo itself.
     pub fn undo(self, info: RunInfo, on_conflict: OnConflict) -> Result<Undone> {
+        self.undo_with_progress(info, on_conflict, &mut |_| ())
+    }
+
+    /// The same, calling `progress` before each piece of work on a path.
+    pub fn undo_with_progress(
+        self,
+        info: RunInfo,
+        on_conflict: OnConflict,
+        progress: &mut dyn FnMut(&Path),
+    ) -> Result<Undone> {
         let history = self.net();
         let journal = history.journal;
         let busy = journal.store.file(BUSY, OFlags::RDWR | OFlags::CREATE).doing("lock", &journal.path)?;
@@ -109,7 +119,7 @@ impl History<'_> {
         recorder.header.undoes = history.runs().filter(|run| run.outcome.is_some()).map(|run| run.key).collect();
         recorder.header.paths.clone_from(&history.paths);
         // On an error the record stays unsealed, as after a crash, so the next undo carries on from there.
-        apply::apply(&history, &steps, &bystanders, &mut recorder)?;
+        apply::apply(&history, &steps, &bystanders, &mut recorder, progress)?;
         drop(busy);
         report.summary = recorder.seal(Vec::new())?;
         Ok(report)

@@ -1,9 +1,10 @@
 //! Any sequence of file operations, followed by undo, restores the tree exactly.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 
 use fastrand::Rng;
-use toprope_journal::{OnConflict, Selector};
+use toprope_journal::{Error, OnConflict, Reason, Selector};
 
 use crate::scene::{Broker, Scene, session};
 
@@ -90,7 +91,13 @@ fn runs_are_undone_one_by_one_or_as_a_session() {
             undone.unwrap_or_else(|error| panic!("seed {seed}, {call}: {error:?}"));
             assert_eq!(&scene.snapshot(), before, "seed {seed}, {call}");
         }
-        scene.undo_as(&session("session"), OnConflict::Stop).unwrap_or_else(|error| panic!("seed {seed}: {error:?}"));
+        match scene.undo_as(&session("session"), OnConflict::Stop) {
+            // A large file that one run moved and another only touched cannot be told from an edited one.
+            Err(Error::Conflicts(found)) if found.iter().all(|conflict| conflict.reason == Reason::ContentGone) => {
+                scene.undo_as(&session("session"), OnConflict::Overwrite).unwrap()
+            }
+            undone => undone.unwrap_or_else(|error| panic!("seed {seed}: {error:?}")),
+        };
         assert_eq!(&scene.snapshot(), original, "seed {seed}");
     }
 }
@@ -115,4 +122,40 @@ fn a_run_that_is_killed_at_any_step_is_undone() {
         scene.undo().unwrap_or_else(|error| panic!("seed {seed}: {error:?}"));
         assert_eq!(scene.snapshot(), before, "seed {seed}");
     }
+}
+
+/// Unwinding stands in for the kill: an undo cleans up after errors only.
+#[test]
+fn an_undo_that_is_killed_at_any_step_is_finished_by_the_next() {
+    let mut kills = 0;
+    for seed in 0..seeds().end / 8 {
+        for survived in 0.. {
+            let (scene, mut rng) = scene(seed);
+            let before = scene.snapshot();
+            scene.run("run", |broker| {
+                operate(broker, &mut rng, 25);
+                broker.write("marker", "x");
+            });
+            let killed_after = |mut steps: usize| {
+                let journal = scene.journal();
+                let history = journal.history(&scene.ws, &Selector::default()).unwrap();
+                let mut progress =
+                    |_: &Path| steps = steps.checked_sub(1).unwrap_or_else(|| resume_unwind(Box::new(())));
+                let undo = || history.undo_with_progress(scene.info("undo", ""), OnConflict::Stop, &mut progress);
+                let result = catch_unwind(AssertUnwindSafe(undo));
+                result
+                    .map(|undone| undone.unwrap_or_else(|error| panic!("seed {seed}, {survived}: {error:?}")))
+                    .is_err()
+            };
+            if !killed_after(survived) {
+                break;
+            }
+            kills += 1;
+            if killed_after(rng.usize(..=survived)) {
+                assert!(!killed_after(usize::MAX));
+            }
+            assert_eq!(scene.snapshot(), before, "seed {seed}, after {survived} steps");
+        }
+    }
+    assert!(kills > seeds().end / 2);
 }
