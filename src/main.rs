@@ -1,1 +1,53 @@
-fn main() {}
+//! The command line. Each command is a thin front end to the gate, and decides nothing itself.
+
+mod approvals;
+mod check;
+mod grants;
+mod options;
+mod output;
+mod policy;
+mod trust;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Decides, contains and records what AI agents run on your machine
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+#[command(defer = true)]
+enum Command {
+    /// Decide a request without running it: exit 0 for allow, 3 for ask, 4 for deny
+    Check(Box<check::Args>),
+    /// List the requests that wait for an approval
+    Approvals(approvals::ListArgs),
+    /// Approve a waiting request, so that its retry passes
+    Approve(approvals::ApproveArgs),
+    /// Turn a waiting request down
+    Deny(approvals::DenyArgs),
+    /// List or revoke what was granted at prompts
+    Grants(grants::Args),
+    /// Show, test or import policy
+    Policy(policy::Args),
+    /// Accept the workspace's toprope.toml as it is now
+    Trust(trust::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Check(args) => check::main(*args),
+        Command::Approvals(args) => approvals::list(args),
+        Command::Approve(args) => approvals::approve(args),
+        Command::Deny(args) => approvals::deny(args),
+        Command::Grants(args) => grants::main(args),
+        Command::Policy(args) => policy::main(args),
+        Command::Trust(args) => trust::main(args),
+    };
+    outcome.unwrap_or_else(output::Failure::report)
+}

@@ -4,9 +4,11 @@ mod limits;
 mod pattern;
 pub mod protected;
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+
+use crate::origin::OriginGrant;
 
 pub use limits::Limits;
 pub use pattern::{PathPattern, PatternError};
@@ -71,6 +73,8 @@ pub struct Grant {
     /// Includes the workspace itself. Rights add up where entries overlap.
     pub paths: Vec<PathGrant>,
     pub rules: Vec<PathRule>,
+    /// Where it may connect.
+    pub network: Vec<OriginGrant>,
     /// Variables passed through besides the built-in allowlist. A trailing `*` matches any ending.
     pub env: Vec<String>,
     pub limits: Limits,
@@ -97,7 +101,15 @@ impl Grant {
     /// The whole workspace, and nothing else.
     pub fn for_workspace(workspace: PathBuf, dirs: UserDirs) -> Self {
         let paths = vec![PathGrant { path: workspace.clone(), rights: Rights::all(), named: false }];
-        Self { workspace, dirs, paths, rules: Vec::new(), env: Vec::new(), limits: Limits::default() }
+        Self {
+            workspace,
+            dirs,
+            paths,
+            rules: Vec::new(),
+            network: Vec::new(),
+            env: Vec::new(),
+            limits: Limits::default(),
+        }
     }
 
     /// The rights that the granted paths give over `path`, before any barrier.
@@ -108,9 +120,13 @@ impl Grant {
 
     /// Whether a person's grant names `path`, or a parent of it that is no higher than `root`.
     pub fn names(&self, path: &Path, root: &Path) -> bool {
+        self.names_for(Rights::CHANGE, path, root)
+    }
+
+    fn names_for(&self, rights: Rights, path: &Path, root: &Path) -> bool {
         self.paths.iter().any(|grant| {
             grant.named
-                && grant.rights.intersects(Rights::CHANGE)
+                && grant.rights.intersects(rights)
                 && beneath(path, &grant.path).is_some()
                 && beneath(&grant.path, root).is_some()
         })
@@ -123,7 +139,7 @@ impl Grant {
         }
         for rule in self.rules.iter().filter(|rule| rule.removes.intersects(needed)) {
             if let Some(root) = rule.pattern.matched_root(path)
-                && !(rule.liftable && self.names(path, root))
+                && !(rule.liftable && self.names_for(rule.removes, path, root))
             {
                 return Err(Barrier::Rule { rule: rule.rule.clone(), liftable: rule.liftable });
             }
@@ -186,4 +202,17 @@ pub fn beneath<'a>(path: &'a Path, root: &Path) -> Option<&'a Path> {
         _ => return None,
     };
     Some(Path::new(std::ffi::OsStr::from_bytes(rest)))
+}
+
+/// An absolute path without `.` and `..`, read as text: links are not followed.
+pub fn normalised(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::with_capacity(path.as_os_str().len());
+    for part in path.components() {
+        if part == Component::ParentDir {
+            normal.pop();
+        } else {
+            normal.push(part);
+        }
+    }
+    normal
 }

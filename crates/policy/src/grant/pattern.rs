@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use glob::{MatchOptions, Pattern};
 use serde::{Serialize, Serializer};
 
-use super::beneath;
+use super::{beneath, normalised};
 
 pub use glob::PatternError;
 
@@ -18,6 +18,8 @@ const OPTIONS: MatchOptions =
 pub struct PathPattern {
     base: PathBuf,
     rest: Option<Pattern>,
+    /// `*` also matches `/`.
+    spans: bool,
 }
 
 impl PathPattern {
@@ -37,7 +39,30 @@ impl PathPattern {
             }
         }
         let rest = (!parts.is_empty()).then(|| Pattern::new(&parts.join("/"))).transpose()?;
-        Ok(Self { base, rest })
+        Ok(Self { base, rest, spans: false })
+    }
+
+    /// Like [`Self::new`], but `*` is the only wildcard, and it also matches `/`.
+    pub fn spanning(base: &Path, pattern: &str) -> Result<Self, PatternError> {
+        let (directory, rest) =
+            pattern.split_at(pattern.find('*').map_or(pattern.len(), |star| pattern[..star].rfind('/').unwrap_or(0)));
+        let base = normalised(&base.join(directory.trim_start_matches('/')));
+        let parts = rest.split('/').map(|part| match part {
+            "**" => part.to_owned(),
+            _ => part.split('*').map(Pattern::escape).collect::<Vec<_>>().join("*").replace("**", "*"),
+        });
+        let rest = parts.collect::<Vec<_>>().join("/");
+        Ok(Self { spans: true, ..Self::new(&base, if rest.trim_matches('/') == "*" { "" } else { &rest })? })
+    }
+
+    /// Exactly this path, and all that is beneath it.
+    pub fn literal(base: PathBuf) -> Self {
+        Self { base, rest: None, spans: false }
+    }
+
+    /// The same pattern beneath another base.
+    pub fn rebased(self, base: PathBuf) -> Self {
+        Self { base, ..self }
     }
 
     /// The deepest path that holds every match.
@@ -48,14 +73,15 @@ impl PathPattern {
     /// How many levels below the base a match can start; `None` if there is no bound.
     pub fn depth(&self) -> Option<usize> {
         let Some(rest) = &self.rest else { return Some(0) };
-        (!rest.as_str().contains("**")).then(|| rest.as_str().split('/').count())
+        (!self.spans && !rest.as_str().contains("**")).then(|| rest.as_str().split('/').count())
     }
 
     /// The highest of `path` and its parents that the pattern matches.
     pub fn matched_root<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         let within = path.ancestors().map_while(|parent| Some((parent, beneath(parent, &self.base)?)));
+        let options = MatchOptions { require_literal_separator: !self.spans, ..OPTIONS };
         let matches = |relative: &Path| match &self.rest {
-            Some(rest) => !relative.as_os_str().is_empty() && rest.matches_with(&relative.to_string_lossy(), OPTIONS),
+            Some(rest) => !relative.as_os_str().is_empty() && rest.matches_with(&relative.to_string_lossy(), options),
             None => true,
         };
         within.filter(|(_, relative)| matches(relative)).last().map(|(parent, _)| parent)

@@ -1,0 +1,176 @@
+//! Asking a person, and remembering the answer.
+
+mod ledger;
+mod pending;
+mod terminal;
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use toprope_audit::{Call, Fields, Log, Permission, Record, Timestamp};
+use toprope_policy::permit::Permit;
+use toprope_policy::{Approval, Decision, Request};
+use toprope_secrets::redact;
+
+pub(crate) use ledger::{InForce, Ledger};
+pub use ledger::{StoredGrant, Term, grants, revoke};
+pub(crate) use pending::leave;
+pub use pending::{Pending, approve, deny, pending};
+pub use terminal::Terminal;
+
+use crate::Error;
+
+/// How long an approval lasts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Duration {
+    Once,
+    Session,
+    Always,
+}
+
+/// A person's answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Answer {
+    Allow(Duration),
+    Deny,
+    /// No answer at all. Nothing runs.
+    Cancel,
+}
+
+/// Somebody who can be asked.
+pub trait Approver {
+    /// Who answers, for the audit log.
+    fn name(&self) -> String;
+
+    /// Shows the question and waits. Give only an answer that [`Question::offers`].
+    fn ask(&mut self, question: &Question) -> Answer;
+}
+
+/// What a person is asked. Its text has no secrets, but it comes from an agent: escape it before showing it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Question {
+    pub actor: Option<String>,
+    pub session: Option<String>,
+    pub workspace: PathBuf,
+    pub cwd: PathBuf,
+    /// The capability or tool.
+    pub operation: String,
+    pub request: String,
+    /// The reason that the request gives for itself.
+    pub claim: Option<String>,
+    /// Each consequence that needs the approval.
+    pub approvals: Vec<Approval>,
+    /// Stands for this very request, with these very effects.
+    pub(crate) fingerprint: String,
+}
+
+impl Question {
+    pub(crate) fn new(request: &Request, workspace: &Path, cwd: &Path, decision: &Decision) -> Self {
+        Self {
+            actor: request.actor.clone(),
+            session: request.ids.session.clone(),
+            workspace: workspace.to_owned(),
+            cwd: cwd.to_owned(),
+            operation: request.capability().to_owned(),
+            request: excerpt(&request.summary()),
+            claim: request.reason.as_deref().map(excerpt),
+            approvals: decision.approvals.clone(),
+            fingerprint: fingerprint(request, cwd, decision),
+        }
+    }
+
+    /// What a lasting approval would save, if every consequence can be remembered.
+    pub fn permits(&self) -> Option<Vec<&Permit>> {
+        let mut permits: Vec<&Permit> = Vec::new();
+        for approval in &self.approvals {
+            let permit = approval.remember.as_ref()?;
+            permits.extend((!permits.contains(&permit)).then_some(permit));
+        }
+        Some(permits)
+    }
+
+    /// Whether an approval of this duration can be given, and if not, why not.
+    pub fn offers(&self, duration: Duration) -> Result<(), Error> {
+        match duration {
+            Duration::Once => Ok(()),
+            _ if self.permits().is_none() => Err(Error::OnlyOnce("part of this request has to be asked each time")),
+            Duration::Session if self.session.is_none() => Err(Error::OnlyOnce("this request belongs to no session")),
+            _ => Ok(()),
+        }
+    }
+
+    /// The question as lines for a terminal, already escaped.
+    pub fn lines(&self) -> Vec<String> {
+        let who = self.actor.as_deref().map_or("An unnamed agent".into(), excerpt);
+        let mut lines = vec![format!("{who} asks, in {}:", self.cwd.display())];
+        lines.extend(self.request.lines().map(|line| format!("  | {line}")));
+        lines.extend(self.claim.as_ref().map(|claim| format!("  Its own reason (unchecked): {claim}")));
+        for (approval, number) in self.approvals.iter().zip(1..) {
+            lines.push(format!("  {number}. {approval}"));
+            lines.push(format!("     Asked because {}.", approval.reason));
+        }
+        lines.iter().map(|line| crate::escaped(line).into_owned()).collect()
+    }
+}
+
+/// Text without its secrets, and short enough to read and to store.
+pub(crate) fn excerpt(text: &str) -> String {
+    const BYTES: usize = 2000;
+    const LINES: usize = 20;
+    let text = redact(text);
+    let end = text.match_indices('\n').nth(LINES - 1).map_or(BYTES, |(at, _)| at.min(BYTES));
+    match text.split_at(text.floor_char_boundary(end)) {
+        (all, "") => all.to_owned(),
+        (head, rest) => format!("{head} … ({} more bytes)", rest.len()),
+    }
+}
+
+/// A digest of all that an approval is for. A retry has another call id and may give another reason.
+pub(crate) fn fingerprint(request: &Request, cwd: &Path, decision: &Decision) -> String {
+    let mut request = request.clone();
+    (request.reason, request.ids.turn, request.ids.call, request.cwd) = (None, None, None, None);
+    let Decision { effects, approvals, grant, .. } = decision;
+    let effects: Vec<_> = effects.iter().map(|effect| (effect.kind, &effect.target)).collect();
+    let consequences: Vec<_> = approvals.iter().map(|approval| &approval.consequence).collect();
+    hex::encode(Sha256::digest(format!("{:?}", (request, cwd, effects, consequences, grant))))
+}
+
+/// A short identifier that cannot be guessed ahead.
+pub(crate) fn fresh_id() -> String {
+    use std::hash::BuildHasher;
+    format!("{:010x}", std::hash::RandomState::new().hash_one(std::time::SystemTime::now()) >> 24)
+}
+
+/// The account that this process runs as.
+pub(crate) fn person() -> String {
+    let uid = rustix::process::getuid().as_raw();
+    std::env::var("USER").map_or_else(|_| format!("uid {uid}"), |name| format!("{name} (uid {uid})"))
+}
+
+/// Gives a clear message inside a sandbox. What keeps a sandbox from approving is that it cannot reach the state.
+pub(crate) fn outside_sandbox() -> Result<(), Error> {
+    if std::env::var_os("TOPROPE_SANDBOX").is_some() { Err(Error::InSandbox) } else { Ok(()) }
+}
+
+/// Records something that a person did to toprope itself.
+pub(crate) fn record_by_person(
+    state: &Path,
+    tool: &str,
+    session: Option<&str>,
+    allowed: bool,
+    reason: String,
+) -> Result<(), Error> {
+    let id = fresh_id();
+    let call = Call {
+        session_id: session.unwrap_or(&id).to_owned(),
+        turn_id: id.clone(),
+        tool_call_id: id,
+        tool_name: tool.to_owned(),
+    };
+    let decision = if allowed { "allow" } else { "deny" }.to_owned();
+    let extra = Fields::from_iter([("approver".to_owned(), person().into())]);
+    let record = Permission { call, mode: "ask".into(), decision, reason, created_at: Timestamp::now(), extra };
+    Log::open(state)?.append(&Record::Permission(record))?;
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! Requests that were refused because nobody could be asked. A person can approve one, and its retry then passes.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use toprope_audit::Timestamp;
+
+use super::ledger::{HOUR, is_within};
+use super::{Duration, Ledger, Question, fresh_id, outside_sandbox, person, record_by_person};
+use crate::Error;
+use crate::store::Stored;
+
+/// Beyond this many, the oldest is dropped.
+const LIMIT: usize = 200;
+
+/// A request that waits, for at most a day. What an id stands for never changes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pending {
+    pub id: String,
+    pub asked_at: Timestamp,
+    #[serde(flatten)]
+    pub question: Question,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Queue {
+    requests: Vec<Pending>,
+}
+
+impl Stored for Queue {
+    const NAME: &'static str = "approvals.json";
+
+    fn prune(&mut self) {
+        self.requests.retain(|request| is_within(request.asked_at, 24 * HOUR));
+    }
+}
+
+/// Leaves a question for later, and returns its id. The same question keeps its id.
+pub(crate) fn leave(state: &Path, question: &Question) -> Result<String, Error> {
+    Queue::update(state, |queue| {
+        if let Some(known) = queue.requests.iter().find(|known| known.question.fingerprint == question.fingerprint) {
+            return Ok(known.id.clone());
+        }
+        queue.requests.drain(..queue.requests.len().saturating_sub(LIMIT - 1));
+        let id = fresh_id();
+        queue.requests.push(Pending { id: id.clone(), asked_at: Timestamp::now(), question: question.clone() });
+        Ok(id)
+    })
+}
+
+/// The requests that wait, oldest first.
+pub fn pending(state: &Path) -> Result<Vec<Pending>, Error> {
+    Ok(Queue::load(state)?.requests)
+}
+
+/// Approves a waiting request.
+pub fn approve(state: &Path, id: &str, duration: Duration) -> Result<Pending, Error> {
+    answer(state, id, |question| {
+        question.offers(duration)?;
+        let reason = format!("approved {id} ({}): {}", format!("{duration:?}").to_lowercase(), question.request);
+        record_by_person(state, "toprope.approve", question.session.as_deref(), true, reason)?;
+        Ledger::grant(state, question, duration, &person())
+    })
+}
+
+/// Turns a waiting request down.
+pub fn deny(state: &Path, id: &str) -> Result<Pending, Error> {
+    answer(state, id, |question| {
+        record_by_person(
+            state,
+            "toprope.deny",
+            question.session.as_deref(),
+            false,
+            format!("denied {id}: {}", question.request),
+        )
+    })
+}
+
+fn answer(state: &Path, id: &str, act: impl FnOnce(&Question) -> Result<(), Error>) -> Result<Pending, Error> {
+    outside_sandbox()?;
+    Queue::update(state, |queue| {
+        let at = queue.requests.iter().position(|request| request.id.eq_ignore_ascii_case(id.trim()));
+        let request = queue.requests.remove(at.ok_or_else(|| Error::NoSuchRequest(id.to_owned()))?);
+        act(&request.question).map(|()| request)
+    })
+}

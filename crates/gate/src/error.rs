@@ -1,0 +1,42 @@
+//! What can go wrong before anything runs.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use toprope_policy::OverrideError;
+use toprope_policy::diagnostic::Diagnostic;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the home directory is unknown; set HOME to an absolute path")]
+    NoHome,
+    #[error("{} is too wide to be a workspace by default; change to a project's directory, or pass --workspace", .0.display())]
+    TooWide(PathBuf),
+    #[error("{} cannot be a workspace: {why}", path.display())]
+    Workspace { path: PathBuf, why: &'static str },
+    #[error("cannot {action} {}: {source}", path.display())]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    /// It shows as several lines.
+    #[error(transparent)]
+    Policy(#[from] Diagnostic),
+    #[error(transparent)]
+    Override(#[from] OverrideError),
+    #[error("{} is unusable ({why}); move it away to start afresh", path.display())]
+    State { path: PathBuf, why: String },
+    #[error("the audit log cannot be written, so nothing may proceed: {0}")]
+    Audit(#[from] toprope_audit::Error),
+    #[error("nothing inside a sandbox can approve, revoke or trust; do it in a terminal of your own")]
+    InSandbox,
+    #[error("no request with the id `{0}` is waiting; `toprope approvals` lists those that are")]
+    NoSuchRequest(String),
+    #[error("no grant has the id `{0}`; `toprope grants list` lists them")]
+    NoSuchGrant(String),
+    #[error("{0}; approve it once instead")]
+    OnlyOnce(&'static str),
+}
+
+impl Error {
+    pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Io { action, path: path.to_owned(), source }
+    }
+}

@@ -1,0 +1,91 @@
+//! A workspace's policy, with the grants that people have made.
+
+use std::path::PathBuf;
+
+use toprope_policy::host::Host;
+use toprope_policy::{Decision, Policy, Request, Verdict};
+
+use crate::approval::{InForce, Ledger, fingerprint};
+use crate::machine::Machine;
+use crate::setup::{Setup, Sources, extra_policy};
+use crate::store::Stored;
+use crate::{Error, Options};
+
+/// Decides and authorises the requests of one workspace.
+pub struct Gate {
+    options: Options,
+    /// The directory that the options' paths start from.
+    current: PathBuf,
+    extra: Option<String>,
+    sources: Sources,
+    cwd: PathBuf,
+    pub(crate) policy: Policy,
+    pub(crate) machine: Machine,
+    pub(crate) project: Option<String>,
+    pub(crate) grants: InForce,
+}
+
+impl Gate {
+    /// Reads every layer of policy. A layer that cannot be read is an error. Nothing is written.
+    pub fn open(options: Options) -> Result<Self, Error> {
+        let current = std::env::current_dir().map_err(Error::io("find", "the current directory".as_ref()))?;
+        let extra = extra_policy(&options)?;
+        Self::load(options, current, extra)
+    }
+
+    fn load(options: Options, current: PathBuf, extra: Option<String>) -> Result<Self, Error> {
+        let Setup { policy, machine, cwd, project, mut sources } = Setup::new(&options, &current, extra.as_deref())?;
+        let state = &policy.dirs().state;
+        let ledger = if sources.watch(&Ledger::path(state))? { Ledger::load(state)? } else { Ledger::default() };
+        let grants = InForce::new(ledger, &policy);
+        Ok(Self { options, current, extra, sources, cwd, policy, machine, project, grants })
+    }
+
+    /// Reads the policy and the grants again if they have changed. After an error, act on no decision until it succeeds.
+    pub fn refresh(&mut self) -> Result<(), Error> {
+        if self.sources.have_changed() {
+            *self = Self::load(self.options.clone(), self.current.clone(), self.extra.clone())?;
+        }
+        Ok(())
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// Decides a request. It runs nothing and writes nothing, so an approval that allows it is not used up.
+    pub fn decide(&self, request: &Request) -> Decision {
+        let mut decision = self.judge(request);
+        if decision.verdict == Verdict::Ask
+            && let Some(approved) = self.grants.once(|| fingerprint(request, &self.directory(request), &decision))
+        {
+            decision.reason = format!("{}; {} approved it once", decision.reason, approved.granted_by);
+            decision.rule = format!("grant:{}", approved.id).into();
+            (decision.verdict, decision.source, decision.remedy) = (Verdict::Allow, None, None);
+            decision.approvals.clear();
+        }
+        decision
+    }
+
+    /// Decides a request by the policy alone, as if nobody had ever granted anything.
+    pub fn decide_afresh(&self, request: &Request) -> Decision {
+        let cwd = request.cwd.as_ref().map_or(self.policy.workspace().to_owned(), |cwd| {
+            self.machine.resolve(&self.policy.workspace().join(cwd), true).path
+        });
+        self.policy.decide(request, &cwd, &Default::default(), &self.machine)
+    }
+
+    /// Decides a request, leaving out approvals that are good for one use.
+    pub(crate) fn judge(&self, request: &Request) -> Decision {
+        self.policy.decide(request, &self.directory(request), &self.grants.session(request), &self.machine)
+    }
+
+    /// The resolved directory that a request starts in.
+    pub(crate) fn directory(&self, request: &Request) -> PathBuf {
+        let Some(cwd) = &request.cwd else { return self.cwd.clone() };
+        let home = &self.policy.dirs().home;
+        self.machine
+            .resolve(&cwd.strip_prefix("~").map_or_else(|_| self.cwd.join(cwd), |rest| home.join(rest)), true)
+            .path
+    }
+}

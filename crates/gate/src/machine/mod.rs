@@ -1,0 +1,101 @@
+//! Answers the policy's questions about this machine. It only ever reads.
+
+mod git;
+mod programs;
+mod resolve;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use toprope_git::Repository;
+use toprope_policy::grant::beneath;
+use toprope_policy::host::{Ambient, Host, Program, Resolved};
+use toprope_secrets::FileKind;
+
+pub(crate) use self::resolve::resolve;
+
+use self::programs::SearchPath;
+use crate::files;
+
+/// More matches of one pattern than this are left to the sandbox.
+const MATCH_LIMIT: usize = 2000;
+
+pub(crate) struct Machine {
+    workspace: PathBuf,
+    home: PathBuf,
+    pub search_path: SearchPath,
+}
+
+impl Machine {
+    pub fn new(workspace: PathBuf, home: PathBuf, search_path: Option<OsString>) -> Self {
+        Self { workspace, home, search_path: SearchPath::new(search_path) }
+    }
+
+    /// Notes the paths that a sandbox can write, in which no program is trusted.
+    pub fn distrust(&mut self, writable: Vec<PathBuf>) {
+        self.search_path.writable = writable;
+    }
+}
+
+impl Host for Machine {
+    fn resolve(&self, path: &Path, follow_last: bool) -> Resolved {
+        resolve(path, Some(&self.workspace), follow_last)
+    }
+
+    fn expand(&self, base: &Path, pattern: &str) -> Vec<PathBuf> {
+        // To bash, `**` is a plain `*` unless an option says otherwise.
+        let pattern = format!("{}/{}", glob::Pattern::escape(&base.to_string_lossy()), pattern.replace("**", "*"));
+        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        glob::glob_with(&pattern, options).into_iter().flatten().flatten().take(MATCH_LIMIT).collect()
+    }
+
+    fn ambient(&self, path: &Path) -> Option<Ambient> {
+        let under = |base: &Path, names: &[&str]| {
+            beneath(path, base).is_some_and(|rest| names.iter().any(|name| rest.starts_with(name)))
+        };
+        let system = ["usr", "etc", "bin", "sbin", "lib", "lib32", "lib64", "opt", "sys", "nix/store", "snap"];
+        if under(
+            &self.home,
+            &[".cargo/registry", ".cargo/git", "go/pkg/mod", ".cache/pip", ".cache/uv", ".cache/go-build"],
+        ) {
+            return Some(Ambient::Cache);
+        }
+        (under(Path::new("/"), &system)
+            || under(&self.home, &[".cargo/bin", ".rustup", ".nvm", ".pyenv", ".local/bin"]))
+        .then_some(Ambient::ReadOnly)
+    }
+
+    fn program(&self, name: &str, dir: &Path) -> Program {
+        self.search_path.judge(name, dir)
+    }
+
+    fn git_remote(&self, dir: &Path, name: Option<&str>, push: bool) -> Option<String> {
+        git::Settings::at(dir)?.remote_url(name, push)
+    }
+
+    fn git_outgoing(&self, dir: &Path, remote: Option<&str>, branch: Option<&str>) -> Option<String> {
+        git::Settings::at(dir)?.outgoing(remote, branch)
+    }
+
+    fn package(&self, dir: &Path) -> Option<String> {
+        let text = |name: &str| files::read(&dir.join(name)).and_then(files::text).ok();
+        let table = |name: &str, key: &str| toml::from_str::<serde_json::Value>(&text(name)?).ok()?.get(key).cloned();
+        let json = text("package.json").and_then(|text| serde_json::from_str::<serde_json::Value>(&text).ok());
+        let manifests = [json, table("Cargo.toml", "package"), table("pyproject.toml", "project")];
+        let named = manifests.iter().flatten().filter_map(|manifest| {
+            let version = manifest.get("version").and_then(|version| version.as_str());
+            Some([Some(manifest.get("name")?.as_str()?), version].into_iter().flatten().collect::<Vec<_>>().join(" "))
+        });
+        Some(named.collect::<Vec<_>>().join(" or ")).filter(|names| !names.is_empty() && names.len() < 300)
+    }
+
+    fn is_secret_file(&self, path: &Path) -> bool {
+        let Some(kind) = path.file_name().and_then(FileKind::of) else { return false };
+        let tracked = || {
+            let repository = Repository::discover(path.parent()?)?;
+            Some(repository.index().ok()?.tracks(beneath(path, &repository.work_tree)?))
+        };
+        tracked() != Some(true)
+            && files::read(path).map_or(true, |content| toprope_secrets::mask(kind, &content).is_some())
+    }
+}

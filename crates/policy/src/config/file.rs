@@ -1,0 +1,206 @@
+//! `policy.toml` and `toprope.toml`, as written. The doc comments are the schema's descriptions.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU16, NonZeroU32};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, de};
+use toml::Spanned;
+
+use crate::grant::Limits;
+use crate::{Mode, Verdict};
+
+pub type Entries = Vec<Spanned<String>>;
+
+/// A toprope policy.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PolicyFile {
+    /// The version of this format: 1.
+    #[schemars(with = "Option<u32>")]
+    pub version: Option<Spanned<u32>>,
+    #[schemars(with = "Option<Mode>")]
+    pub mode: Option<Spanned<Mode>>,
+    /// Named bundles of network access.
+    #[schemars(with = "Vec<Preset>")]
+    pub presets: Vec<Spanned<Preset>>,
+    pub rules: Rules,
+    /// Rules for the actors whose name matches the key, in which `*` matches anything.
+    pub actors: BTreeMap<String, Rules>,
+    pub filesystem: Filesystem,
+    pub network: Network,
+    pub environment: Environment,
+    pub limits: LimitsTable,
+    pub plan: Plan,
+    #[schemars(with = "BTreeMap<String, Secret>")]
+    pub secrets: BTreeMap<Spanned<String>, Secret>,
+    /// Requests with the verdict that each must get. `toprope policy test` checks them.
+    #[schemars(with = "Vec<Example>")]
+    pub examples: Vec<Spanned<Example>>,
+}
+
+/// A named bundle of network access.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Preset {
+    /// Reading from GitHub with the user's login. Changes are asked.
+    Github,
+    /// Downloads from package registries.
+    Packages,
+}
+
+/// Rules such as `Bash(npm test:*)`, `bash:git log*` or `Read(./private/**)`. Deny beats ask, and ask beats allow.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rules {
+    #[schemars(with = "Vec<String>")]
+    pub allow: Entries,
+    #[schemars(with = "Vec<String>")]
+    pub ask: Entries,
+    #[schemars(with = "Vec<String>")]
+    pub deny: Entries,
+}
+
+/// What happens to something that the policy does not list.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Unlisted {
+    #[default]
+    Ask,
+    Deny,
+}
+
+/// Paths beyond the workspace, and files in it that need an approval.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Filesystem {
+    #[schemars(with = "Vec<String>")]
+    pub read: Entries,
+    /// New files may be made here. Existing ones stay as they are.
+    #[schemars(with = "Vec<String>")]
+    pub create: Entries,
+    #[schemars(with = "Vec<String>")]
+    pub append: Entries,
+    /// Reading, creating, appending and overwriting, but not deleting.
+    #[schemars(with = "Vec<String>")]
+    pub write: Entries,
+    #[schemars(with = "Vec<String>")]
+    pub delete: Entries,
+    /// Patterns of files that may be read, and changed only by an approval.
+    #[schemars(with = "Vec<String>")]
+    pub protect: Entries,
+    /// Paths beyond every grant.
+    #[schemars(with = "Option<Unlisted>")]
+    pub outside: Option<Spanned<Unlisted>>,
+}
+
+/// Where actions may connect.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Network {
+    /// Bare origins, such as `https://example.test:8443` or `https://*.example.test`.
+    #[schemars(with = "Vec<String>")]
+    pub allow: Entries,
+    /// Allowed origins that may resolve to a private or loopback address.
+    #[schemars(with = "Vec<String>")]
+    pub private: Entries,
+    #[schemars(with = "Option<Unlisted>")]
+    pub unlisted: Option<Spanned<Unlisted>>,
+    /// Ports on the host's loopback.
+    #[schemars(with = "Vec<NonZeroU16>")]
+    pub host_ports: Vec<Spanned<NonZeroU16>>,
+    /// Unix sockets of the host.
+    #[schemars(with = "Vec<String>")]
+    pub sockets: Entries,
+    /// Ports of the sandbox to offer on the host's loopback.
+    #[schemars(with = "Vec<NonZeroU16>")]
+    pub publish: Vec<Spanned<NonZeroU16>>,
+}
+
+/// The environment inside the sandbox.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Environment {
+    /// Variables to pass besides the built-in ones. A final `*` matches any ending.
+    #[schemars(with = "Vec<String>")]
+    pub pass: Entries,
+}
+
+/// Bounds on each run. The tightest of all layers holds.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LimitsTable {
+    /// Wall-clock time, such as "10m".
+    #[serde(deserialize_with = "duration")]
+    #[schemars(with = "Option<String>")]
+    timeout: Option<Duration>,
+    /// A size, such as "2GiB".
+    #[serde(deserialize_with = "size")]
+    #[schemars(with = "Option<String>")]
+    memory: Option<u64>,
+    processes: Option<NonZeroU32>,
+    cpus: Option<NonZeroU32>,
+    #[serde(deserialize_with = "duration")]
+    #[schemars(with = "Option<String>")]
+    cpu_time: Option<Duration>,
+    #[serde(deserialize_with = "size")]
+    #[schemars(with = "Option<String>")]
+    file_size: Option<u64>,
+    #[serde(deserialize_with = "size")]
+    #[schemars(with = "Option<String>")]
+    output: Option<u64>,
+}
+
+impl From<LimitsTable> for Limits {
+    fn from(LimitsTable { timeout, memory, processes, cpus, cpu_time, file_size, output }: LimitsTable) -> Self {
+        Self { timeout, memory, processes, cpus, cpu_time, file_size, output }
+    }
+}
+
+fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    let time = humantime::parse_duration(String::deserialize(input)?.trim()).ok().filter(|time| !time.is_zero());
+    time.map(Some)
+        .ok_or_else(|| de::Error::custom(r#"expected a time above zero with its unit, such as "30s" or "10m""#))
+}
+
+fn size<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
+    let bytes = String::deserialize(input)?
+        .trim()
+        .parse()
+        .ok()
+        .map(|size: bytesize::ByteSize| size.0)
+        .filter(|bytes| *bytes > 0);
+    bytes.map(Some).ok_or_else(|| de::Error::custom(r#"expected a size above zero, such as "512MiB""#))
+}
+
+/// Plan mode.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Plan {
+    /// Where `.md` files may be written. The default is `.toprope/plans`.
+    #[schemars(with = "Option<String>")]
+    pub directory: Option<Spanned<String>>,
+}
+
+/// A credential, and the origins that may receive it.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Secret {
+    /// A reference such as `${TRACKER_TOKEN}`.
+    pub value: String,
+    /// The variable that stands for it inside the sandbox.
+    pub env: Option<String>,
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub origins: Entries,
+}
+
+/// A shell line or a request, with the verdict that it must get.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Example {
+    pub command: Option<String>,
+    pub request: Option<serde_json::Map<String, serde_json::Value>>,
+    pub expect: Verdict,
+}

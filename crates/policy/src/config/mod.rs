@@ -1,0 +1,252 @@
+//! The layers of policy, merged.
+
+mod describe;
+pub mod file;
+mod layer;
+mod lint;
+mod pilotdeck;
+
+use std::path::{Path, PathBuf};
+
+use toprope_shell::Catalogue;
+
+pub use layer::Layer;
+
+use self::file::{Preset, Unlisted};
+use crate::decision::{Mode, Scope, Verdict};
+use crate::diagnostic::{Diagnostic, Place, Source};
+use crate::grant::{Grant, Limits, PathGrant, PathPattern, PathRule, Rights, UserDirs, beneath};
+use crate::host::Host;
+use crate::origin::OriginGrant;
+use crate::request::Request;
+use crate::rule::RuleSet;
+
+/// Who said so.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Authority {
+    BuiltIn,
+    File {
+        place: Place,
+        managed: bool,
+    },
+    /// The person who typed the command line.
+    Typed,
+}
+
+impl Authority {
+    pub fn is_managed(&self) -> bool {
+        matches!(self, Self::File { managed: true, .. })
+    }
+
+    pub fn place(&self) -> Option<&Place> {
+        match self {
+            Self::File { place, .. } => Some(place),
+            _ => None,
+        }
+    }
+}
+
+/// A value, and who set it.
+#[derive(Debug, Clone)]
+pub(crate) struct Setting<T> {
+    pub value: T,
+    pub by: Authority,
+}
+
+impl<T: Default> Default for Setting<T> {
+    fn default() -> Self {
+        Self { value: T::default(), by: Authority::BuiltIn }
+    }
+}
+
+impl Setting<Unlisted> {
+    /// Whether it also shuts out what lower layers list.
+    pub fn is_final(&self) -> bool {
+        self.value == Unlisted::Deny && self.by.is_managed()
+    }
+}
+
+/// A request that a policy keeps as a test of itself.
+#[derive(Debug, Clone)]
+pub struct Example {
+    pub request: Request,
+    pub expect: Verdict,
+    pub place: Place,
+}
+
+/// What the person who starts toprope adds to the policy files.
+#[derive(Debug, Clone, Default)]
+pub struct Overrides {
+    pub mode: Option<Mode>,
+    /// Absolute paths.
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub env: Vec<String>,
+    pub limits: Limits,
+}
+
+/// Why an override is refused.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum OverrideError {
+    #[error("{} cannot be granted: {why}", path.display())]
+    Forbidden { path: PathBuf, why: String },
+    #[error("the mode `{mode}` is looser than the managed policy allows ({place})")]
+    Mode { mode: Mode, place: Place },
+}
+
+/// Everything that decides requests in one workspace. Add layers from the highest to the lowest.
+#[derive(Debug)]
+pub struct Policy {
+    pub(crate) workspace: PathBuf,
+    pub(crate) dirs: UserDirs,
+    /// The workspace, and its git directories where they lie outside it.
+    pub(crate) roots: Vec<PathBuf>,
+    pub(crate) catalogue: Catalogue,
+    pub(crate) mode: Setting<Mode>,
+    /// The loosest mode that the managed policy permits.
+    ceiling: Option<(Mode, Place)>,
+    pub(crate) presets: Vec<Setting<Preset>>,
+    pub(crate) allow: RuleSet,
+    pub(crate) ask: RuleSet,
+    pub(crate) deny: RuleSet,
+    pub(crate) paths: Vec<Setting<PathGrant>>,
+    pub(crate) outside: Setting<Unlisted>,
+    pub(crate) origins: Vec<Setting<OriginGrant>>,
+    pub(crate) unlisted: Setting<Unlisted>,
+    pub(crate) env: Vec<Setting<String>>,
+    pub(crate) limits: Limits,
+    pub(crate) plans: Setting<Option<PathBuf>>,
+    /// Policy files and directories, resolved. No action may change them.
+    pub(crate) guarded: Vec<PathBuf>,
+    layers: Vec<(PathBuf, Layer)>,
+    examples: Vec<Example>,
+    notes: Vec<Diagnostic>,
+}
+
+impl Policy {
+    /// The policy that holds with no file at all. All paths are resolved.
+    pub fn new(workspace: PathBuf, git_dirs: Vec<PathBuf>, dirs: UserDirs) -> Self {
+        Self {
+            roots: [workspace.clone()].into_iter().chain(git_dirs).collect(),
+            plans: Setting { value: Some(workspace.join(".toprope/plans")), by: Authority::BuiltIn },
+            workspace,
+            dirs,
+            catalogue: Catalogue::new(),
+            mode: Setting::default(),
+            ceiling: None,
+            presets: Vec::new(),
+            allow: RuleSet::default(),
+            ask: RuleSet::default(),
+            deny: RuleSet::default(),
+            paths: Vec::new(),
+            outside: Setting::default(),
+            origins: Vec::new(),
+            unlisted: Setting::default(),
+            env: Vec::new(),
+            limits: Limits::default(),
+            guarded: Vec::new(),
+            layers: Vec::new(),
+            examples: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    /// Teaches it the programs that a file describes. Add these before the first decision.
+    pub fn add_programs(&mut self, path: &Path, text: &str) -> Result<(), Diagnostic> {
+        let source = Source::new(path, text);
+        self.catalogue.extend(source.text()).map_err(|error| source.at(error.span.unwrap_or(0..0)).error(error.message))
+    }
+
+    /// Keeps every action from changing a resolved path that policy is read from.
+    pub fn guard(&mut self, path: PathBuf) {
+        if self.dirs.seal(&path).is_none() {
+            self.guarded.push(path);
+        }
+    }
+
+    /// Adds the lowest layer.
+    pub fn add_overrides(&mut self, overrides: &Overrides, host: &dyn Host) -> Result<(), OverrideError> {
+        if let Some(mode) = overrides.mode {
+            if let Some((_, place)) = self.ceiling.clone().filter(|(ceiling, _)| mode < *ceiling) {
+                return Err(OverrideError::Mode { mode, place });
+            }
+            self.mode = Setting { value: mode, by: Authority::Typed };
+        }
+        let reads = overrides.read.iter().map(|path| (path, Rights::READ));
+        for (written, rights) in reads.chain(overrides.write.iter().map(|path| (path, Rights::all()))) {
+            let path = host.resolve(written, true).path;
+            if let Some(why) = self.forbids_grant(written, &path, rights, false) {
+                return Err(OverrideError::Forbidden { path, why });
+            }
+            self.paths.push(Setting { value: PathGrant { path, rights, named: true }, by: Authority::Typed });
+        }
+        self.env.extend(overrides.env.iter().map(|name| Setting { value: name.clone(), by: Authority::Typed }));
+        self.limits = self.limits.tightened(overrides.limits);
+        Ok(())
+    }
+
+    /// Why a path cannot be granted, if it cannot.
+    fn forbids_grant(&self, written: &Path, path: &Path, rights: Rights, managed: bool) -> Option<String> {
+        if let Some((_, why)) = self.hard_boundary(written, path, rights) {
+            return Some(why.into());
+        }
+        let place = self.outside.by.place().filter(|_| self.outside.is_final() && !managed)?;
+        (!self.is_inside(path) && !self.listed_rights(path).contains(rights))
+            .then(|| format!("the managed policy denies paths outside the workspace ({place})"))
+    }
+
+    pub fn workspace(&self) -> &Path {
+        &self.workspace
+    }
+
+    pub fn dirs(&self) -> &UserDirs {
+        &self.dirs
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.mode.value
+    }
+
+    pub fn examples(&self) -> &[Example] {
+        &self.examples
+    }
+
+    /// Every path that a sandbox may change without an approval.
+    pub fn writable(&self) -> Vec<PathBuf> {
+        let listed = self.paths.iter().filter(|entry| entry.value.rights.intersects(Rights::CHANGE));
+        self.roots.iter().chain(listed.map(|entry| &entry.value.path)).cloned().collect()
+    }
+
+    pub(crate) fn is_inside(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| beneath(path, root).is_some())
+    }
+
+    /// The `[filesystem]` entries and options that hold `path`.
+    pub(crate) fn listing(&self, path: &Path) -> impl Iterator<Item = &Setting<PathGrant>> {
+        self.paths.iter().filter(move |entry| beneath(path, &entry.value.path).is_some())
+    }
+
+    pub(crate) fn listed_rights(&self, path: &Path) -> Rights {
+        self.listing(path).map(|entry| entry.value.rights).collect()
+    }
+
+    /// What a boundary must enforce for an action with this scope.
+    pub fn grant(&self, scope: &Scope, actor: Option<&str>) -> Grant {
+        let restrictions = self.deny.path_matchers().chain(self.ask.path_matchers());
+        let binding = restrictions.filter(|(rule, matcher)| rule.binds(actor) && matcher.binds_commands());
+        let rules = binding.map(|(rule, matcher)| PathRule {
+            pattern: matcher.pattern.clone(),
+            removes: matcher.rights,
+            rule: rule.cited(),
+            liftable: rule.verdict == Verdict::Ask,
+        });
+        let guards = self.guarded.iter().map(|path| PathRule {
+            pattern: PathPattern::literal(path.clone()),
+            removes: Rights::CHANGE,
+            rule: "toprope's own policy".into(),
+            liftable: false,
+        });
+        let Scope { workspace, paths, network, env, limits } = scope.clone();
+        Grant { workspace, dirs: self.dirs.clone(), paths, rules: rules.chain(guards).collect(), network, env, limits }
+    }
+}

@@ -1,0 +1,64 @@
+//! What a decision needs to know about the machine. Everything else in this crate is pure.
+
+use std::path::{Path, PathBuf};
+
+/// What a path leads to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Missing,
+    Directory,
+    /// Anything else, a link that was not followed included.
+    File,
+}
+
+/// An absolute path with no links, `.` or `..` in it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Resolved {
+    pub path: PathBuf,
+    pub kind: Kind,
+}
+
+/// Which file a program's name runs.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Program {
+    /// What the directories of `PATH` that no sandbox can write give for its base name.
+    Trusted,
+    /// Another file: one that was named by its path, or that a writable directory of `PATH` holds.
+    Other(PathBuf),
+}
+
+/// What a sandbox shows of the machine without any grant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ambient {
+    /// The system or a toolchain.
+    ReadOnly,
+    /// A package cache, whose changes stay in the sandbox.
+    Cache,
+}
+
+/// Read-only questions about the file system. Paths passed in are absolute.
+pub trait Host {
+    /// Where `path` really leads. Names that do not exist are kept as they are.
+    fn resolve(&self, path: &Path, follow_last: bool) -> Resolved;
+
+    /// Some of the paths in `base` that match a shell pattern; all of them unless there are thousands.
+    fn expand(&self, base: &Path, pattern: &str) -> Vec<PathBuf>;
+
+    /// How a sandbox shows this resolved path, if it does so unasked.
+    fn ambient(&self, path: &Path) -> Option<Ambient>;
+
+    /// The file that `name` runs from `dir`.
+    fn program(&self, name: &str, dir: &Path) -> Program;
+
+    /// The URL or path of a git remote of the repository at `dir`; with no name, of the default remote.
+    fn git_remote(&self, dir: &Path, name: Option<&str>, push: bool) -> Option<String>;
+
+    /// What `git push` at `dir` would send, as "3 commits to main", if that can be told.
+    fn git_outgoing(&self, dir: &Path, remote: Option<&str>, branch: Option<&str>) -> Option<String>;
+
+    /// The name and version of the package at `dir`, which is what a publish there sends.
+    fn package(&self, dir: &Path) -> Option<String>;
+
+    /// Whether `path` is a file of secrets, such as an untracked `.env`, which a sandbox sees only masked.
+    fn is_secret_file(&self, path: &Path) -> bool;
+}

@@ -1,0 +1,121 @@
+//! Judges what a command goes on to do.
+
+use toprope_shell::{Effect, External, ExternalKind, Network};
+
+use super::command::{Cover, Step, shown};
+use super::ruling::{Ruling, Weight, label, never};
+use super::{Judge, remember};
+use crate::config::file::Preset;
+use crate::decision::{EffectKind, Undo, Verdict};
+use crate::permit::{Operation, Permit};
+
+impl<'a> Judge<'a> {
+    pub(super) fn effects(&mut self, step: &Step<'a, '_>) {
+        for effect in &step.command.effects {
+            match effect {
+                Effect::File(file) => self.file_effect(file, step),
+                Effect::Network(network) => self.network(network, step),
+                Effect::Credential(service) => self.credential(service, step.cover.as_ref()),
+                Effect::External(external) => self.external(external, step),
+                Effect::Discards(how) => {
+                    let ruling =
+                        settled(step.cover.as_ref()).unwrap_or_else(|| self.by_mode("it throws away uncommitted work"));
+                    let ruling = ruling.remedy(|| remember::remedy(remember::exact(step)));
+                    let consequence = || format!("{how} (`{}`)", shown(&step.command.words));
+                    self.record(EffectKind::Discard, how.clone(), true, ruling, |_| {
+                        (consequence(), Undo::Covered, remember::exact(step))
+                    });
+                }
+                Effect::RevealsCredential(service) => {
+                    self.forbid(
+                        "hard:credentials",
+                        &format!("Reveal your credential for {service}"),
+                        "stored credentials are out of reach",
+                    );
+                }
+                Effect::Wrecks(how) => self.forbid("hard:machine", how, "it could wreck the machine"),
+                Effect::Controls(how) => {
+                    self.forbid("hard:toprope", how, "only a person can approve requests or change toprope's set-up")
+                }
+                Effect::Poisons(_) | Effect::RunsCode | Effect::NotUnderstood(_) => {}
+            }
+        }
+    }
+
+    fn forbid(&mut self, rule: &'static str, what: &str, why: &'static str) {
+        self.record(EffectKind::Control, what.to_owned(), true, Ruling::hard(rule, why), |_| never(what));
+    }
+
+    /// The ruling on a consequence elsewhere.
+    pub(super) fn elsewhere(&self, cover: Option<&Cover<'_>>) -> Ruling {
+        settled(cover).unwrap_or_else(|| self.by_mode("its consequence lies beyond this machine"))
+    }
+
+    fn external(&mut self, external: &External, step: &Step<'a, '_>) {
+        let ruling = self.elsewhere(step.cover.as_ref()).remedy(|| remember::remedy(remember::exact(step)));
+        // It is the headline of any prompt that it is part of.
+        let ruling = if ruling.weight < Weight::Written { ruling.weighing(Weight::Elsewhere) } else { ruling };
+        let undo = if external.reversible { Undo::Withdrawable } else { Undo::Impossible };
+        self.record(EffectKind::External, external.summary.clone(), true, ruling, |judge| {
+            let consequence = match external.kind {
+                ExternalKind::Push => judge.push(external, step),
+                ExternalKind::Publish => judge
+                    .host
+                    .package(step.dir)
+                    .map(|package| format!("{} (the package here is {package})", external.summary)),
+                _ => None,
+            };
+            (consequence.unwrap_or_else(|| external.summary.clone()), undo, remember::exact(step))
+        });
+    }
+
+    /// A push with its remote resolved: "Push 3 commits to main at github.com".
+    fn push(&self, external: &External, step: &Step<'a, '_>) -> Option<String> {
+        let remote = step.command.effects.iter().find_map(|effect| match effect {
+            Effect::Network(Network::GitRemote(name)) => Some(name.as_deref()),
+            _ => None,
+        })?;
+        let url = self.host.git_remote(step.dir, remote, true)?;
+        let place = super::network::remote_address(&url).map_or(url, |address| address.origin.host().to_string());
+        let command = step.subject.canonical();
+        let routine = |name: &str| ["-u", "--set-upstream", "-q", "--quiet", "-v", "--verbose"].contains(&name);
+        let plain = command.path == ["git", "push"] && command.options.iter().all(|(name, _)| routine(name));
+        let outgoing = match command.operands.as_slice() {
+            [] | [_] if plain => self.host.git_outgoing(step.dir, remote, None),
+            [_, branch] if plain => {
+                branch.literal().and_then(|branch| self.host.git_outgoing(step.dir, remote, Some(branch)))
+            }
+            _ => None,
+        };
+        Some(outgoing.map_or_else(
+            || format!("{} at {place}", external.summary),
+            |outgoing| format!("Push {outgoing} at {place}"),
+        ))
+    }
+
+    pub(super) fn preset(&self, preset: Preset) -> Option<Ruling> {
+        let setting = self.policy.presets.iter().find(|setting| setting.value == preset)?;
+        let rule = match preset {
+            Preset::Github => "preset:github",
+            Preset::Packages => "preset:packages",
+        };
+        Some(Ruling::set(Verdict::Allow, rule, "a preset allows it", setting))
+    }
+
+    pub(super) fn credential(&mut self, name: &str, cover: Option<&Cover<'_>>) {
+        let ruling = self
+            .permit(Operation::Credential, name)
+            .or_else(|| cover.map(|cover| cover.ruling.clone()))
+            .or_else(|| self.preset(Preset::Github).filter(|_| name == "github"))
+            .unwrap_or_else(|| self.by_mode("it acts with your identity"));
+        self.record(EffectKind::Credential, name.to_owned(), false, ruling, |_| {
+            let permit = Permit { operation: Operation::Credential, target: name.to_owned() };
+            (label(EffectKind::Credential, name), Undo::NotNeeded, Some(permit))
+        });
+    }
+}
+
+/// The ruling of a cover that also settles consequences.
+pub(super) fn settled(cover: Option<&Cover<'_>>) -> Option<Ruling> {
+    cover.filter(|cover| cover.settles).map(|cover| cover.ruling.clone())
+}

@@ -1,0 +1,162 @@
+//! Judges connections, and what they would carry.
+
+use std::path::Path;
+
+use toprope_shell::{Access, Effect, Network, Word};
+
+use super::command::Step;
+use super::file::Use;
+use super::ruling::{Ruling, label, never};
+use super::{Judge, remember};
+use crate::config::file::{Preset, Unlisted};
+use crate::decision::{EffectKind, Undo, Verdict};
+use crate::origin::Address;
+use crate::permit::{Operation, Permit};
+use crate::request::Action;
+use crate::rule::{Via, texts};
+
+/// The address of a git remote, unless it is a local path. Credentials that it holds are left out.
+pub(super) fn remote_address(url: &str) -> Option<Address> {
+    let url = match url.split_once(':') {
+        Some((host, path)) if !path.starts_with("//") && !host.contains('/') => format!("ssh://{host}/{path}"),
+        _ => String::from_utf8_lossy(&toprope_secrets::strip_url_credentials(url.as_bytes())).into_owned(),
+    };
+    Address::parse(&url).ok()
+}
+
+impl<'a> Judge<'a> {
+    pub(super) fn network(&mut self, network: &Network, step: &Step<'a, '_>) {
+        match network {
+            Network::Url(url) => self.url(url, Via::Command, Some(step)),
+            Network::GitRemote(name) => {
+                let push = step.command.effects.iter().any(|effect| matches!(effect, Effect::External(_)));
+                let Some(url) = self.host.git_remote(step.dir, name.as_deref(), push) else {
+                    let target = name
+                        .as_ref()
+                        .map_or("the default git remote".into(), |name| format!("the git remote `{name}`"));
+                    return self.somewhere(target, None, step);
+                };
+                match remote_address(&url) {
+                    Some(address) => self.address(address, Via::Command, Some(step)),
+                    None if url.starts_with(['/', '.']) || url.starts_with("file://") => {
+                        let access = if push { Access::Write } else { Access::Read };
+                        let usage = Use { recursive: true, implied: true, ..Use::new(access, Via::Command) };
+                        self.file(
+                            &step.dir.join(Path::new(url.trim_start_matches("file://"))),
+                            usage,
+                            step.cover.as_ref(),
+                        );
+                    }
+                    None => self.somewhere("a git remote whose address is unclear".into(), None, step),
+                }
+            }
+            Network::Registry(name) => self.somewhere(format!("the {name} registry"), Some(Preset::Packages), step),
+            Network::Unknown => {
+                self.somewhere(format!("a host that `{}` picks when it runs", step.subject.program), None, step)
+            }
+        }
+    }
+
+    pub(super) fn url(&mut self, url: &str, via: Via, step: Option<&Step<'a, '_>>) {
+        let why = match Address::parse(url) {
+            Ok(address) => return self.address(address, via, step),
+            Err(error) => error.to_string(),
+        };
+        let target = String::from_utf8_lossy(&toprope_secrets::strip_url_credentials(url.as_bytes())).into_owned();
+        let consequence = label(EffectKind::Network, &target);
+        self.record(EffectKind::Network, target, false, Ruling::hard("hard:url", why), |_| never(&consequence));
+    }
+
+    /// `unlisted = "deny"`, as a ruling.
+    fn closed(&self) -> Option<Ruling> {
+        let unlisted = &self.policy.unlisted;
+        (unlisted.value == Unlisted::Deny)
+            .then(|| Ruling::set(Verdict::Deny, "network.unlisted", "unlisted origins are denied", unlisted))
+    }
+
+    fn address(&mut self, address: Address, via: Via, step: Option<&Step<'a, '_>>) {
+        let (policy, origin) = (self.policy, &address.origin);
+        let target = origin.to_string();
+        let restriction = self.restriction(|set| set.url(&address, via, self.actor));
+        if restriction.is_none() && via == Via::Command && origin.is_loopback() {
+            let ruling = Ruling::routine("private-loopback", "the sandbox has a loopback of its own");
+            return self
+                .record(EffectKind::Network, target, false, ruling, |_| never("Connect to the sandbox's loopback"));
+        }
+
+        let host = origin.host().to_string();
+        let open = !policy.unlisted.is_final();
+        let listed = || {
+            let entry = policy.origins.iter().find(|entry| entry.value.origin.matches(origin))?;
+            Some(Ruling::set(Verdict::Allow, "network.allow", "the origin is listed", entry))
+        };
+        let on_github = origin.scheme() == "https"
+            && origin.has_usual_port()
+            && ["github.com", "api.github.com"].contains(&host.as_str());
+        let granted = self.permit(Operation::Connect, &target).filter(|_| open);
+        let allowed = granted
+            .or_else(listed)
+            .or_else(|| {
+                policy.allow.url(&address, via, self.actor).filter(|rule| open || rule.managed).map(Ruling::rule)
+            })
+            .or_else(|| self.preset(Preset::Github).filter(|_| on_github));
+        // A rule for a command covers the origin that the program picks, or one that the rule itself names.
+        let by_command = || {
+            let (step, cover) = step.and_then(|step| Some((step, step.cover.as_ref()?)))?;
+            let written = |word: &Word| word.text().contains("://") || word.text().to_lowercase().contains(&host);
+            let picked = !step.command.words.iter().skip(1).any(written);
+            (picked || cover.pattern.is_some_and(|pattern| pattern.spells_host(&host))).then(|| cover.ruling.clone())
+        };
+        let ruling = allowed
+            .or_else(|| self.closed())
+            .or_else(by_command)
+            .unwrap_or_else(|| self.by_mode("the origin is not listed"));
+        let ruling = ruling.remedy(|| format!("add \"{target}\" to `allow` under [network]"));
+        let ruling = restriction.filter(|found| found.verdict >= ruling.verdict).unwrap_or(ruling);
+        self.origins.push(address.origin);
+        self.record(EffectKind::Network, target.clone(), false, ruling, |_| {
+            (
+                label(EffectKind::Network, &target),
+                Undo::Impossible,
+                Some(Permit { operation: Operation::Connect, target }),
+            )
+        });
+    }
+
+    /// A connection whose origin the command does not spell out. It adds no origin to the grant.
+    fn somewhere(&mut self, target: String, preset: Option<Preset>, step: &Step<'a, '_>) {
+        let cover = step.cover.as_ref().map(|cover| cover.ruling.clone());
+        let ruling = preset
+            .and_then(|preset| self.preset(preset))
+            .or_else(|| self.closed().filter(|_| self.policy.origins.is_empty()))
+            .or(cover)
+            .unwrap_or_else(|| self.by_mode("it uses the network"))
+            .remedy(|| preset.map_or_else(|| remember::rule_remedy(step), |_| "add \"packages\" to `presets`".into()));
+        let consequence = label(EffectKind::Network, &target);
+        self.record(EffectKind::Network, target, false, ruling, |_| {
+            (consequence, Undo::Impossible, remember::command(step))
+        });
+    }
+
+    /// A hard boundary: nothing that leaves the machine may hold a secret.
+    pub(super) fn outgoing_secret(&mut self) {
+        let request = self.request;
+        if !self.sends {
+            return;
+        }
+        let (line, input) = match &request.action {
+            Action::Tool { input, .. } => (None, Some(input)),
+            Action::Argv(_) | Action::Shell(_) => (Some(request.summary()), None),
+            _ => (None, None),
+        };
+        let decoded: Vec<_> =
+            request.urls().iter().map(|url| percent_encoding::percent_decode_str(url).decode_utf8_lossy()).collect();
+        let values = request.payload.iter().chain(input).flat_map(texts);
+        let mut outgoing = values.chain(line.as_deref()).chain(decoded.iter().map(AsRef::as_ref));
+        if let Some(token) = outgoing.find_map(toprope_secrets::find_token) {
+            let what = format!("Send a secret ({})", token.kind);
+            let ruling = Ruling::hard("hard:secret", "a secret may not leave the machine in a request");
+            self.record(EffectKind::Control, what.clone(), false, ruling, |_| never(&what));
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! `toprope approvals`, `approve` and `deny`: requests that came when nobody could be asked.
+
+use std::io;
+use std::process::ExitCode;
+
+use toprope_gate::approval::{self, Duration, Pending};
+use toprope_gate::user_dirs;
+
+use crate::output::{Outcome, print, print_json};
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ApproveArgs {
+    /// The id that the refusal or `toprope approvals` gave
+    id: String,
+    /// Allow the like for the rest of the request's session
+    #[arg(long, conflicts_with = "always")]
+    session: bool,
+    /// Allow the like in this workspace until it is revoked
+    #[arg(long)]
+    always: bool,
+}
+
+#[derive(clap::Args)]
+pub struct DenyArgs {
+    /// The id that the refusal or `toprope approvals` gave
+    id: String,
+}
+
+fn show(heading: &str, request: &Pending) -> io::Result<()> {
+    let lines = request.question.lines();
+    lines
+        .iter()
+        .enumerate()
+        .try_for_each(|(at, line)| print(format_args!("{}{line}", if at == 0 { heading } else { "" })))
+}
+
+pub fn list(args: ListArgs) -> Outcome {
+    let waiting = approval::pending(&user_dirs()?.state)?;
+    if waiting.is_empty() && !args.json {
+        print("No request is waiting.")?;
+    }
+    for request in &waiting {
+        if args.json { print_json(request) } else { show(&format!("{}  ", request.id), request) }?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn approve(args: ApproveArgs) -> Outcome {
+    let (duration, heading) = match (args.session, args.always) {
+        (true, _) => (Duration::Session, "Approved for its session. "),
+        (_, true) => (Duration::Always, "Approved until revoked. "),
+        _ => (Duration::Once, "Approved for one retry. "),
+    };
+    let request = approval::approve(&user_dirs()?.state, &args.id, duration)?;
+    show(heading, &request)?;
+    for permit in request.question.permits().into_iter().flatten().filter(|_| duration != Duration::Once) {
+        print(format_args!("  Granted: {permit}"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn deny(args: DenyArgs) -> Outcome {
+    show("Denied. ", &approval::deny(&user_dirs()?.state, &args.id)?)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,122 @@
+//! The options that several commands share.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use toprope_gate::policy::request::SIZE_LIMIT;
+use toprope_gate::policy::{Overrides, variable_name};
+use toprope_gate::{Action, Mode, Options, Request};
+
+use crate::output::Failure;
+
+/// Which policy applies.
+#[derive(clap::Args)]
+pub struct PolicyArgs {
+    /// The directory that the agent works in [default: the git work tree, else the current directory]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// A further policy: TOML, or a permissions.json
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// What happens where no rule decides: auto, ask, plan or bypass
+    #[arg(long)]
+    mode: Option<Mode>,
+}
+
+impl PolicyArgs {
+    pub fn options(&self) -> Options {
+        let overrides = Overrides { mode: self.mode, ..Overrides::default() };
+        Options { workspace: self.workspace.clone(), policy: self.policy.clone(), overrides, ..Options::default() }
+    }
+}
+
+/// A request and its circumstances, as `run` and `check` take them.
+#[derive(clap::Args)]
+pub struct RequestArgs {
+    #[command(flatten)]
+    policy: PolicyArgs,
+    /// Let the command read this path
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Let the command change this path, even if it is protected
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Pass this environment variable in
+    #[arg(long, value_name = "NAME", value_parser = variable_name)]
+    env: Vec<String>,
+    /// Who asks, for rules and grants that are scoped to an actor
+    #[arg(long, value_name = "NAME")]
+    actor: Option<String>,
+    /// The agent's session, for grants and the audit log
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// The agent's turn, for the audit log and undo
+    #[arg(long, value_name = "ID")]
+    turn: Option<String>,
+    /// The tool call, for the audit log
+    #[arg(long, value_name = "ID")]
+    call: Option<String>,
+    /// A shell line
+    #[arg(short = 'c', long, value_name = "LINE", group = "form", allow_hyphen_values = true)]
+    command: Option<String>,
+    /// A request as JSON; - is standard input
+    #[arg(long, value_name = "FILE", group = "form")]
+    request: Option<PathBuf>,
+    /// A program and its arguments, run with no shell
+    #[arg(value_name = "PROGRAM", group = "form", trailing_var_arg = true)]
+    argv: Vec<OsString>,
+}
+
+impl RequestArgs {
+    pub fn options(&self) -> Options {
+        let mut options = self.policy.options();
+        let Overrides { read, write, env, .. } = &mut options.overrides;
+        (*read, *write, *env) = (self.read.clone(), self.write.clone(), self.env.clone());
+        options
+    }
+
+    /// The request, in whichever of its three forms was given.
+    pub fn request(&self) -> Result<Request, Failure> {
+        let request = match (&self.command, &self.request) {
+            (Some(line), _) => Request::shell(line),
+            (_, Some(path)) => Request::from_json(&read_text(path)?)?,
+            _ if self.argv.is_empty() => {
+                return Err(Failure::Invalid(
+                    "give a command: `-- PROGRAM ARGS…`, `-c 'SHELL LINE'` or `--request FILE`".into(),
+                ));
+            }
+            _ => Action::Argv(self.argv.clone()).into(),
+        };
+        request.validate()?;
+        Ok(self.stamp(request))
+    }
+
+    /// Puts the actor and the ids from the options in place of the request's own.
+    pub fn stamp(&self, mut request: Request) -> Request {
+        let Request { actor, ids, .. } = &mut request;
+        let pairs = [
+            (actor, &self.actor),
+            (&mut ids.session, &self.session),
+            (&mut ids.turn, &self.turn),
+            (&mut ids.call, &self.call),
+        ];
+        pairs.into_iter().filter(|(_, given)| given.is_some()).for_each(|(own, given)| own.clone_from(given));
+        request
+    }
+}
+
+/// The text of a file, or of standard input for `-`.
+pub fn read_text(path: &Path) -> Result<String, Failure> {
+    let read = || {
+        let input: Box<dyn Read> =
+            if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        let mut bytes = Vec::new();
+        if input.take(SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes)? > SIZE_LIMIT {
+            return Err(io::Error::other("it is larger than 16 MiB"));
+        }
+        String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text; save it as UTF-8"))
+    };
+    read().map_err(|error| Failure::Invalid(format!("cannot read {}: {error}", path.display())))
+}
