@@ -7,6 +7,7 @@ mod options;
 mod output;
 mod policy;
 mod trust;
+mod undo;
 
 use std::process::ExitCode;
 
@@ -25,6 +26,10 @@ struct Cli {
 enum Command {
     /// Decide a request without running it: exit 0 for allow, 3 for ask, 4 for deny
     Check(Box<check::Args>),
+    /// Show what a run, a turn or a session changed
+    Diff(undo::diff::Args),
+    /// Take back what a run, a turn or a session changed
+    Undo(undo::revert::Args),
     /// List the requests that wait for an approval
     Approvals(approvals::ListArgs),
     /// Approve a waiting request, so that its retry passes
@@ -42,6 +47,8 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Check(args) => check::main(*args),
+        Command::Diff(args) => undo::diff::main(args),
+        Command::Undo(args) => undo::revert::main(args),
         Command::Approvals(args) => approvals::list(args),
         Command::Approve(args) => approvals::approve(args),
         Command::Deny(args) => approvals::deny(args),

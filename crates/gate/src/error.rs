@@ -25,6 +25,8 @@ pub enum Error {
     State { path: PathBuf, why: String },
     #[error("the audit log cannot be written, so nothing may proceed: {0}")]
     Audit(#[from] toprope_audit::Error),
+    #[error(transparent)]
+    Journal(#[from] toprope_journal::Error),
     #[error("nothing inside a sandbox can approve, revoke or trust; do it in a terminal of your own")]
     InSandbox,
     #[error("no request with the id `{0}` is waiting; `toprope approvals` lists those that are")]

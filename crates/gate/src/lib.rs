@@ -24,6 +24,7 @@ mod store;
 mod text;
 mod ticket;
 pub mod trust;
+pub mod verify;
 
 pub use authorize::Refusal;
 pub use error::Error;
@@ -31,5 +32,6 @@ pub use gate::Gate;
 pub use setup::{Options, user_dirs};
 pub use text::escaped;
 pub use ticket::{Authorized, Launch, Ticket};
+pub use toprope_journal as journal;
 pub use toprope_policy as policy;
 pub use toprope_policy::{Action, Decision, Mode, Request, Verdict};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::OFlags;
 
@@ -101,6 +101,13 @@ impl<'a> History<'a> {
                 self.chosen.insert(run.key);
             }
         }
+        self
+    }
+
+    /// Leaves out the runs that started before `time`.
+    #[must_use]
+    pub fn since(mut self, time: SystemTime) -> Self {
+        self.chosen.retain(|key| key.started.system() >= time);
         self
     }
 

@@ -72,15 +72,15 @@ impl Run {
 /// Which runs are meant. Each field that is set narrows it. With none, it is the last run that changed files.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Selector {
-    /// Runs' IDs, or a start of each that no other ID has.
-    pub calls: Vec<String>,
+    /// A run's ID, or a start of it that no other ID has.
+    pub call: Option<String>,
     pub turn: Option<String>,
     pub session: Option<String>,
 }
 
 impl Selector {
     pub fn call(id: impl Into<String>) -> Self {
-        Self { calls: vec![id.into()], ..Self::default() }
+        Self { call: Some(id.into()), ..Self::default() }
     }
 
     fn admits(&self, info: &RunInfo) -> bool {
@@ -88,12 +88,12 @@ impl Selector {
             && self.session.as_ref().is_none_or(|session| *session == info.session)
     }
 
-    fn matches(&self, info: &RunInfo) -> bool {
-        self.admits(info) && (self.calls.is_empty() || self.calls.contains(&info.call))
+    pub fn matches(&self, info: &RunInfo) -> bool {
+        self.admits(info) && self.call.as_ref().is_none_or(|call| *call == info.call)
     }
 
     fn describe(&self) -> String {
-        let named = [("run", self.calls.first()), ("turn", self.turn.as_ref()), ("session", self.session.as_ref())];
+        let named = [("run", self.call.as_ref()), ("turn", self.turn.as_ref()), ("session", self.session.as_ref())];
         named.iter().filter_map(|(what, id)| id.map(|id| format!("{what} {id:?}"))).collect::<Vec<_>>().join(" of ")
     }
 }
@@ -130,7 +130,10 @@ impl Journal {
         let (chosen, paths) = if last.is_undo() && last.was_interrupted() {
             (last.header.undoes.iter().copied().chain([last.key]).collect(), last.header.paths.clone())
         } else {
-            (BTreeSet::from([last.key]), Vec::new())
+            // A contract's checks share the ID of the run that they check.
+            let is_part =
+                |run: &&Run| (&run.info().call, &run.info().session) == (&last.info().call, &last.info().session);
+            (runs.iter().filter(is_part).map(|run| run.key).collect(), Vec::new())
         };
         History::load(self, runs, chosen, paths)
     }
@@ -156,7 +159,7 @@ impl Journal {
 
     fn named(&self, runs: &[Run], selector: &Selector) -> Result<BTreeSet<RunKey>> {
         let mut found: Vec<_> = runs.iter().filter(|run| selector.matches(run.info())).collect();
-        if let ([start], []) = (&selector.calls[..], &found[..]) {
+        if let (Some(start), []) = (&selector.call, &found[..]) {
             let begins = |info: &RunInfo| !start.is_empty() && info.call.starts_with(start) && selector.admits(info);
             found.extend(runs.iter().filter(|run| begins(run.info())));
             if found.iter().any(|run| run.info().call != found[0].info().call) {
@@ -173,7 +176,7 @@ impl Journal {
         // Agents often number their turns and calls from one, so two sessions may share an ID.
         let shares_id = |run: &&Run| {
             let (a, b) = (run.info(), first.info());
-            a.session != b.session && (a.call == b.call || selector.calls.is_empty() && !is_lone(runs, run))
+            a.session != b.session && (a.call == b.call || selector.call.is_none() && !is_lone(runs, run))
         };
         if found.iter().any(shares_id) {
             return Err(Error::Ambiguous(found.into_iter().cloned().collect()));

@@ -21,7 +21,7 @@ mod store;
 mod tree;
 mod undo;
 
-pub use diff::{Diff, Difference, Status, printable};
+pub use diff::{Diff, Difference, Status};
 pub use error::{Error, Result};
 pub use history::History;
 pub use journal::{Journal, Run, Selector};

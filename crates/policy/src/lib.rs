@@ -16,7 +16,7 @@ pub mod request;
 mod rule;
 pub mod tool;
 
-pub use config::{Example, Layer, OverrideError, Overrides, Policy, file};
+pub use config::{Contract, Example, JournalTable, Layer, OverrideError, Overrides, Policy, file};
 pub use decision::{Approval, Decision, Effect, EffectKind, Mode, Scope, Undo, Verdict};
 pub use request::{Action, Request};
 pub use rule::quoted;

@@ -18,7 +18,6 @@ use crate::store::Content;
 use crate::undo::git::{self, Role};
 use crate::{History, Journal};
 use patch::Omitted;
-pub use text::printable;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -147,8 +146,7 @@ impl<'a> History<'a> {
     }
 }
 
-/// Differences with their patches, free of secrets. `Display` gives a summary and a unified diff, with ANSI
-/// colours for the caller to strip. Serialising gives the same as data.
+/// Differences with their patches, free of secrets. Serialise it, or show its summary and patches.
 #[derive(Debug, Serialize)]
 pub struct Diff {
     files: Vec<Entry>,

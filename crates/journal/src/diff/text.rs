@@ -1,7 +1,8 @@
 //! A diff as text for a terminal.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
-use std::fmt::{self, Write};
+use std::fmt::{self};
 use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
@@ -15,22 +16,21 @@ const RED: Style = AnsiColor::Red.on_default();
 const YELLOW: Style = AnsiColor::Yellow.on_default();
 const CYAN: Style = AnsiColor::Cyan.on_default();
 
-/// One line of `text`, with every character escaped that could move a cursor or reorder what a reader sees.
-pub fn printable(text: &str) -> impl fmt::Display {
-    fmt::from_fn(move |f| {
-        text.chars().try_for_each(|c| match c {
-            '\t' => f.write_char(c),
-            '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                write!(f, "{}", c.escape_unicode())
-            }
-            _ if c.is_control() => write!(f, "{}", c.escape_default()),
-            _ => f.write_char(c),
-        })
-    })
-}
+/// Makes one line of text safe for a terminal.
+type Escape = fn(&str) -> Cow<str>;
 
-impl fmt::Display for Diff {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+impl Diff {
+    /// A line for each path, with ANSI colours.
+    pub fn summary(&self, escape: Escape) -> impl fmt::Display {
+        fmt::from_fn(move |f| self.write_summary(f, escape))
+    }
+
+    /// The unified diff, with ANSI colours.
+    pub fn patches(&self, escape: Escape) -> impl fmt::Display {
+        fmt::from_fn(move |f| self.files.iter().try_for_each(|entry| entry.write_patch(f, escape)))
+    }
+
+    fn write_summary(&self, f: &mut fmt::Formatter, escape: Escape) -> fmt::Result {
         let paths = self.files.iter().flat_map(|entry| entry.renamed_from.iter().chain([&entry.path]));
         let parents: HashSet<_> = paths.filter_map(|path| Path::new(path).parent()).collect();
         let mut counted = BTreeMap::<&str, usize>::new();
@@ -39,13 +39,13 @@ impl fmt::Display for Diff {
                 *counted.entry(dir).or_default() += 1;
             } else if !(entry.is_dir() && entry.status != Status::Modified && parents.contains(Path::new(&entry.path)))
             {
-                entry.summarise(f)?;
+                entry.summarise(f, escape)?;
             }
         }
         for (dir, count) in counted {
-            writeln!(f, "{DIM}git       {}/ ({count} of git's own files){DIM:#}", printable(dir))?;
+            writeln!(f, "{DIM}git       {}/ ({count} of git's own files){DIM:#}", escape(dir))?;
         }
-        self.files.iter().try_for_each(|entry| entry.write_patch(f))
+        Ok(())
     }
 }
 
@@ -54,7 +54,7 @@ impl Entry {
         self.before.iter().chain(&self.after).all(|state| state.r#type == "directory")
     }
 
-    fn summarise(&self, f: &mut fmt::Formatter) -> fmt::Result {
+    fn summarise(&self, f: &mut fmt::Formatter, escape: Escape) -> fmt::Result {
         let (colour, word) = match self.status {
             Status::Created => (GREEN, "created"),
             Status::Modified => (YELLOW, "modified"),
@@ -63,9 +63,9 @@ impl Entry {
         };
         write!(f, "{colour}{word:9}{colour:#} ")?;
         if let Some(from) = &self.renamed_from {
-            write!(f, "{} -> ", printable(from))?;
+            write!(f, "{} -> ", escape(from))?;
         }
-        write!(f, "{}{}", printable(&self.path), if self.is_dir() { "/" } else { "" })?;
+        write!(f, "{}{}", escape(&self.path), if self.is_dir() { "/" } else { "" })?;
         if let Some(patch) = &self.patch {
             let count = |sign| patch.lines().filter(|line| line.starts_with(sign)).count();
             write!(f, "  {GREEN}+{}{GREEN:#} {RED}-{}{RED:#}", count('+'), count('-'))?;
@@ -81,7 +81,7 @@ impl Entry {
         writeln!(f)
     }
 
-    fn write_patch(&self, f: &mut fmt::Formatter) -> fmt::Result {
+    fn write_patch(&self, f: &mut fmt::Formatter, escape: Escape) -> fmt::Result {
         let Some(patch) = &self.patch else { return Ok(()) };
         writeln!(f)?;
         for (marks, prefix, state) in [("---", "a/", &self.before), ("+++", "b/", &self.after)] {
@@ -89,7 +89,7 @@ impl Entry {
                 None => ("", "/dev/null"),
                 Some(_) => (if self.path.starts_with('/') { "" } else { prefix }, &*self.path),
             };
-            writeln!(f, "{BOLD}{marks} {prefix}{}{BOLD:#}", printable(path))?;
+            writeln!(f, "{BOLD}{marks} {prefix}{}{BOLD:#}", escape(path))?;
         }
         for line in patch.split_terminator('\n') {
             let style = match line.as_bytes().first() {
@@ -98,7 +98,7 @@ impl Entry {
                 Some(b'@') => CYAN,
                 _ => Style::new(),
             };
-            writeln!(f, "{style}{}{style:#}", printable(line))?;
+            writeln!(f, "{style}{}{style:#}", line.split('\t').map(escape).collect::<Vec<_>>().join("\t"))?;
         }
         Ok(())
     }

@@ -114,6 +114,7 @@ impl Display for Policy {
         if let Some(directory) = &self.plans.value {
             writeln!(f, "\n[plan]\ndirectory = {}  # {}", string(directory.display()), self.plans.by)?;
         }
-        self.write_limits(f)
+        self.write_limits(f)?;
+        self.write_undo(f)
     }
 }

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 
+use super::undo::{ContractTable, JournalTable};
 use crate::grant::Limits;
 use crate::{Mode, Verdict};
 
@@ -33,6 +34,11 @@ pub struct PolicyFile {
     pub environment: Environment,
     pub limits: LimitsTable,
     pub plan: Plan,
+    #[schemars(with = "Option<JournalTable>")]
+    pub journal: Option<Spanned<JournalTable>>,
+    /// Contracts for `run --verify NAME` and `toprope verify NAME`.
+    #[schemars(with = "BTreeMap<String, ContractTable>")]
+    pub verify: BTreeMap<Spanned<String>, ContractTable>,
     #[schemars(with = "BTreeMap<String, Secret>")]
     pub secrets: BTreeMap<Spanned<String>, Secret>,
     /// Requests with the verdict that each must get. `toprope policy test` checks them.
@@ -158,13 +164,13 @@ impl From<LimitsTable> for Limits {
     }
 }
 
-fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+pub(super) fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
     let time = humantime::parse_duration(String::deserialize(input)?.trim()).ok().filter(|time| !time.is_zero());
     time.map(Some)
         .ok_or_else(|| de::Error::custom(r#"expected a time above zero with its unit, such as "30s" or "10m""#))
 }
 
-fn size<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
+pub(super) fn size<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
     let bytes = String::deserialize(input)?
         .trim()
         .parse()

@@ -120,6 +120,16 @@ impl Merge<'_> {
             secret.origins.iter().try_for_each(|entry| self.origin(entry).map(drop))?;
             self.unsupported(self.place(&name));
         }
+        if let Some(table) = file.journal.filter(|table| self.may_loosen(&self.place(table))) {
+            let Policy { managed_journal, journal, .. } = &mut *self.policy;
+            let merged = if self.layer == Layer::Managed { managed_journal } else { journal };
+            *merged = table.into_inner().or(merged.clone());
+        }
+        for (name, table) in file.verify {
+            let place = self.place(&name);
+            let contract = self.policy.contracts.entry(name.into_inner()).or_default();
+            contract.add(table, place, &self.source, self.anchors.workspace)?;
+        }
         for example in file.examples {
             self.example(example)?;
         }

@@ -5,12 +5,14 @@ pub mod file;
 mod layer;
 mod lint;
 mod pilotdeck;
+mod undo;
 
 use std::path::{Path, PathBuf};
 
 use toprope_shell::Catalogue;
 
 pub use layer::Layer;
+pub use undo::{Contract, JournalTable};
 
 use self::file::{Preset, Unlisted};
 use crate::decision::{Mode, Scope, Verdict};
@@ -119,6 +121,9 @@ pub struct Policy {
     /// Policy files and directories, resolved. No action may change them.
     pub(crate) guarded: Vec<PathBuf>,
     layers: Vec<(PathBuf, Layer)>,
+    managed_journal: JournalTable,
+    journal: JournalTable,
+    contracts: std::collections::BTreeMap<String, Contract>,
     examples: Vec<Example>,
     notes: Vec<Diagnostic>,
 }
@@ -146,6 +151,9 @@ impl Policy {
             limits: Limits::default(),
             guarded: Vec::new(),
             layers: Vec::new(),
+            managed_journal: JournalTable::default(),
+            journal: JournalTable::default(),
+            contracts: Default::default(),
             examples: Vec::new(),
             notes: Vec::new(),
         }

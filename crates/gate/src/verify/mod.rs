@@ -1,0 +1,3 @@
+//! The last step of the path: keep what a run changed, or take it back.
+
+mod undo;

@@ -1,0 +1,136 @@
+//! The journal as the gate sees it: its settings, and an undo with its audit records.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use toprope_audit::{Call, Log, Permission, Record, Status, Timestamp, Tool};
+use toprope_journal::{self as journal, History, Journal, OnConflict, Recorder, RunInfo, Selector, Settings, Undone};
+
+use crate::approval::{excerpt, fresh_id};
+use crate::{Error, Gate};
+
+impl Gate {
+    pub(crate) fn journal_settings(&self) -> Settings {
+        let (table, default) = (self.policy.journal(), Settings::default());
+        Settings {
+            enabled: table.enabled.unwrap_or(default.enabled),
+            max_file_size: table.max_file_size.unwrap_or(default.max_file_size),
+            max_size: table.max_size.unwrap_or(default.max_size),
+            max_age: table.max_age.unwrap_or(default.max_age),
+            unsaved: table.unsaved.into_iter().flatten().map(|name| name.0).collect(),
+        }
+    }
+
+    fn journal_dir(&self) -> PathBuf {
+        self.policy.dirs().state.join("journal")
+    }
+
+    fn run_info(&self, call: &Call, command: &str) -> RunInfo {
+        RunInfo {
+            call: call.tool_call_id.clone(),
+            turn: call.turn_id.clone(),
+            session: call.session_id.clone(),
+            workspace: self.policy.workspace().to_owned(),
+            command: excerpt(command),
+        }
+    }
+
+    /// A recorder for one run of `command`.
+    pub fn recorder(&self, call: &Call, command: &str) -> journal::Result<Recorder> {
+        Recorder::open(&self.journal_dir(), self.run_info(call, command), self.journal_settings())
+    }
+
+    pub fn journal(&self) -> journal::Result<Journal> {
+        Journal::open(&self.journal_dir(), self.journal_settings())
+    }
+
+    /// What the selected runs in this workspace changed. `None` if they took place and the journal has nothing.
+    pub fn history<'a>(&self, journal: &'a Journal, selector: &Selector) -> Result<Option<History<'a>>, Error> {
+        match journal.history(self.policy.workspace(), selector) {
+            Err(journal::Error::NoSuchRun(_)) if *selector == Selector::default() || self.was_idle(selector)? => {
+                Ok(None)
+            }
+            history => Ok(Some(history?)),
+        }
+    }
+
+    /// Whether the audit log knows the selected runs, and says that they changed nothing. It tells them from a
+    /// mistyped ID, and from runs that the journal has dropped.
+    fn was_idle(&self, selector: &Selector) -> Result<bool, Error> {
+        let mut known = false;
+        for stored in Log::open(&self.policy.dirs().state)?.records()?.flatten() {
+            let (call, extra) = match &stored.record {
+                Record::Tool(tool) => (&tool.call, &tool.extra),
+                Record::Permission(permission) => (&permission.call, &permission.extra),
+                Record::Recovery(_) => continue,
+            };
+            if selector.matches(&self.run_info(call, "")) {
+                let count = |key| extra.get("changes").and_then(|changes| changes[key].as_u64()).unwrap_or(0);
+                if count("created") + count("modified") + count("deleted") > 0 {
+                    return Ok(false);
+                }
+                known = true;
+            }
+        }
+        Ok(known)
+    }
+
+    /// Takes changes back, and returns the undo's own ID with what it did.
+    pub fn undo(&self, history: History, on_conflict: OnConflict) -> Result<(String, Undone), Error> {
+        let id = fresh_id();
+        let call =
+            Call { session_id: id.clone(), turn_id: id.clone(), tool_call_id: id.clone(), tool_name: "undo".into() };
+        Ok((id, self.undo_as(call, history, on_conflict, "a person asked for it")?))
+    }
+
+    pub(super) fn undo_as(
+        &self,
+        call: Call,
+        history: History,
+        on_conflict: OnConflict,
+        reason: &str,
+    ) -> Result<Undone, Error> {
+        let mut runs: Vec<_> = history.runs().map(|run| run.info().call.clone()).collect();
+        runs.dedup();
+        let request = format!("undo {}", runs.join(" "));
+        let (log, started) = (Log::open(&self.policy.dirs().state)?, Timestamp::now());
+        log.append(&Record::Permission(Permission {
+            call: call.clone(),
+            mode: self.policy.mode().to_string(),
+            decision: "allow".into(),
+            reason: reason.into(),
+            created_at: started,
+            extra: [("request".into(), json!(excerpt(&request)))].into_iter().collect(),
+        }))?;
+        let result = history.undo(self.run_info(&call, &request), on_conflict);
+        let (error, details) = match &result {
+            Ok(Undone { summary, skipped, overwritten, .. }) => {
+                let changes =
+                    json!({"created": summary.created, "modified": summary.modified, "deleted": summary.deleted});
+                (
+                    None,
+                    json!({"runs": runs, "changes": changes, "skipped": skipped.len(), "overwritten": overwritten.len()}),
+                )
+            }
+            Err(journal::Error::Conflicts(found)) => {
+                (Some("conflict"), json!({"runs": runs, "conflicts": found.len()}))
+            }
+            Err(error) => (Some("undo_failed"), json!({"runs": runs, "error": excerpt(&error.to_string())})),
+        };
+        log.append(&outcome(call, started, error, "undo", details))?;
+        Ok(result?)
+    }
+}
+
+/// The `tool` record of something that toprope did itself.
+pub(super) fn outcome(call: Call, started_at: Timestamp, error: Option<&str>, key: &str, details: Value) -> Record {
+    Record::Tool(Tool {
+        call,
+        status: if error.is_none() { Status::Success } else { Status::Error },
+        error_code: error.map(str::to_owned),
+        started_at,
+        completed_at: Timestamp::now(),
+        duration_ms: started_at.0.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64),
+        extra: [(key.to_owned(), details)].into_iter().collect(),
+    })
+}

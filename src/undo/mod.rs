@@ -1,0 +1,130 @@
+//! `toprope diff`, `undo` and `verify`.
+
+pub mod diff;
+pub mod revert;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
+
+use toprope_gate::journal::{self, History, Journal, Run, Selector, Summary};
+use toprope_gate::{Error, Gate};
+
+use crate::options::PolicyArgs;
+use crate::output::{Failure, Outcome, say};
+
+/// The exit status when something stands in the way, though the input is right.
+const BLOCKED: u8 = 1;
+
+/// Which runs a command is about.
+#[derive(clap::Args)]
+pub struct Selection {
+    /// A run's ID, or the start of it [default: the last run here that changed files]
+    id: Option<String>,
+    /// Every run of this turn
+    #[arg(long, value_name = "ID")]
+    turn: Option<String>,
+    /// Every run of this session
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    #[command(flatten)]
+    policy: PolicyArgs,
+}
+
+impl Selection {
+    fn selector(&self) -> Selector {
+        Selector { call: self.id.clone(), turn: self.turn.clone(), session: self.session.clone() }
+    }
+
+    fn open(&self) -> Result<(Gate, Journal), Error> {
+        let gate = Gate::open(self.policy.options())?;
+        let journal = gate.journal()?;
+        Ok((gate, journal))
+    }
+
+    /// The selected changes to `paths`, or `None`, having said so, if there are none.
+    fn history<'a>(&self, gate: &Gate, journal: &'a Journal, paths: &[PathBuf]) -> Result<Option<History<'a>>, Error> {
+        let Some(history) = gate.history(journal, &self.selector())? else {
+            let is_default = self.selector() == Selector::default();
+            say(if is_default { "no run has changed files here" } else { "no changes are on record for that" });
+            return Ok(None);
+        };
+        for other in journal.elsewhere(gate.policy().workspace(), &self.selector())? {
+            say(format_args!("left out: changes in {}; name it with `--workspace`", other.display()));
+        }
+        for run in history.runs().filter(|run| run.summary().is_none()) {
+            say(format_args!("left out: run {}, which is still going", run.info().call));
+        }
+        Ok(Some(history.only(paths.iter().map(|path| absolute(path)).collect())?))
+    }
+
+    /// Explains an error, with the list that goes with it.
+    fn explain(&self, error: Error) -> Outcome {
+        let Error::Journal(error) = error else { return Err(error.into()) };
+        match &error {
+            journal::Error::Ambiguous(runs) => runs.iter().for_each(|run| say(describe(run))),
+            journal::Error::NoSuchRun(_) => {
+                if let Some(id) = self.id.as_ref().filter(|id| id.contains(['/', '.']) || Path::new(id).exists()) {
+                    say(format_args!("a path goes after `--`, as in `-- {id}`"));
+                }
+            }
+            journal::Error::Elsewhere { .. } | journal::Error::NotChanged(_) => {}
+            _ => {
+                say(error);
+                return Ok(ExitCode::from(BLOCKED));
+            }
+        }
+        Err(Failure::Invalid(error.to_string()))
+    }
+}
+
+/// `path` from the current directory, with links resolved in as much of its directory as exists.
+fn absolute(path: &Path) -> PathBuf {
+    let whole = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let resolved = |dir: &Path| Some(dir.canonicalize().ok()?.join(whole.strip_prefix(dir).ok()?));
+    let found = whole.ancestors().skip(usize::from(whole.file_name().is_some())).find_map(resolved);
+    found.unwrap_or(whole)
+}
+
+/// `path` as a person in the workspace would write it.
+fn shown<'a>(gate: &Gate, path: &'a Path) -> std::path::Display<'a> {
+    let inside = path.strip_prefix(gate.policy().workspace()).ok().filter(|rest| !rest.as_os_str().is_empty());
+    inside.unwrap_or(path).display()
+}
+
+fn counts(summary: &Summary) -> String {
+    format!("+{} ~{} -{}", summary.created, summary.modified, summary.deleted)
+}
+
+/// One line about a run.
+fn describe(run: &Run) -> String {
+    let info = run.info();
+    let seconds = SystemTime::now().duration_since(run.started()).map_or(0, |age| age.as_secs());
+    let unit = [86_400, 3_600, 60].into_iter().find(|unit| seconds >= *unit).unwrap_or(1);
+    let age = humantime::format_duration(Duration::from_secs(seconds / unit * unit));
+    let mut line = format!("{}  {age} ago  {}", info.call, run.summary().map_or("still going".to_owned(), counts));
+    if run.was_interrupted() {
+        line += "  killed";
+    }
+    for (what, id) in [("session", &info.session), ("turn", &info.turn)] {
+        if *id != info.call {
+            line += &format!("  {what} {id}");
+        }
+    }
+    format!("{line}  {}", info.command)
+}
+
+/// Names what undo does not cover.
+fn say_uncovered(gate: &Gate, history: &History) {
+    for dir in history.unsaved() {
+        say(format_args!("undo does not cover {}/, which tools rebuild", shown(gate, dir)));
+    }
+    for effect in history.external() {
+        say(format_args!("undo does not cover {effect}"));
+    }
+}
+
+fn uncovered_json(gate: &Gate, history: &History) -> serde_json::Value {
+    let unsaved: Vec<_> = history.unsaved().into_iter().map(|dir| shown(gate, dir).to_string()).collect();
+    serde_json::json!({"unsaved": unsaved, "external": history.external()})
+}
