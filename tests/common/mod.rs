@@ -8,8 +8,10 @@
 
 mod process;
 mod terminal;
+mod tools;
 mod world;
 
 pub use process::{Outcome, Run, Running, eventually};
 pub use terminal::Terminal;
+pub use tools::{fetched, find_program};
 pub use world::{Place, SYSTEM_PATH, World};

@@ -38,6 +38,8 @@ pub struct World {
     pub root: PathBuf,
     /// The binary under test, where the world's user can run it.
     pub binary: PathBuf,
+    /// Directories of the home directory that come first on the search path.
+    pub search: Vec<&'static str>,
     roots: Vec<PathBuf>,
 }
 
@@ -62,6 +64,7 @@ impl World {
             config: home.join(".config/toprope"),
             state: home.join(".local/state/toprope"),
             binary: root.join("bin/toprope"),
+            search: Vec::new(),
             home,
             root,
             roots,
@@ -144,7 +147,11 @@ impl World {
     pub fn bare_command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().current_dir(&self.ws).stdin(Stdio::null());
-        command.env("HOME", &self.home).env("PATH", self.path(&[])).env("LANG", "C.UTF-8").env("TERM", "xterm");
+        command
+            .env("HOME", &self.home)
+            .env("PATH", self.path(&self.search))
+            .env("LANG", "C.UTF-8")
+            .env("TERM", "xterm");
         if is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }

@@ -1,0 +1,113 @@
+//! The cost of `toprope run` with its defaults, beside no sandbox and bubblewrap in its simplest set-up.
+//!
+//! `cargo bench --bench run [-- NAME]` needs `bwrap`, and for the build, `tests/projects/prepare`.
+
+#![allow(clippy::unwrap_used, reason = "a failure here should end the benchmark")]
+
+#[path = "../tests/common/mod.rs"]
+mod common;
+mod measure;
+
+use std::process::Command;
+use std::time::Duration;
+
+use common::{Place, World, fetched, find_program};
+
+#[derive(Clone, Copy)]
+enum Sandbox {
+    None,
+    Bubblewrap,
+    Toprope,
+}
+
+struct Job {
+    name: &'static str,
+    set_up: fn(&mut World),
+    /// Run on the host before each sample, untimed.
+    reset: Option<&'static str>,
+    argv: &'static [&'static str],
+    rounds: usize,
+}
+
+const JOBS: [Job; 5] = [
+    Job { name: "start-up, small workspace", set_up: |_| {}, reset: None, argv: &["/bin/true"], rounds: 300 },
+    Job { name: "start-up, 500 directories", set_up: large_tree, reset: None, argv: &["/bin/true"], rounds: 300 },
+    Job {
+        name: "grep 4,000 files",
+        set_up: large_tree,
+        reset: None,
+        argv: &["grep", "-rc", "needle", "tree"],
+        rounds: 40,
+    },
+    Job {
+        name: "unpack 4,000 files",
+        set_up: |world| {
+            large_tree(world);
+            world.host("tar cf tree.tar tree");
+        },
+        reset: Some("rm -rf tree"),
+        argv: &["tar", "xf", "tree.tar"],
+        rounds: 15,
+    },
+    Job {
+        name: "cargo build of tempfile",
+        set_up: |world| {
+            world.install_rust();
+            world.copy(fetched("rust/project"), ".");
+            world.copy(fetched("rust/cargo-home/registry"), world.home.join(".cargo/registry"));
+        },
+        reset: Some("rm -rf target"),
+        argv: &["cargo", "build", "-q", "--offline", "--locked"],
+        rounds: 5,
+    },
+];
+
+/// 4,000 tracked files of 4 kB, in 500 directories that are all near enough to the top to be searched for secrets.
+fn large_tree(world: &mut World) {
+    let content = "a line of source code, with a needle in it, and a little more.\n".repeat(64);
+    for file in 0..4000 {
+        world.write(format!("tree/{}/{file}.txt", file % 500), format!("{file}\n{content}"));
+    }
+    world.host("git add tree; git commit -qm tree");
+    // As in a real checkout, the directories are not seconds old.
+    std::thread::sleep(Duration::from_secs(3));
+}
+
+fn command(world: &World, sandbox: Sandbox, argv: &[&str]) -> Command {
+    let (mut command, argv) = match sandbox {
+        Sandbox::None => (world.bare_command(argv[0]), &argv[1..]),
+        Sandbox::Bubblewrap => {
+            let mut command = world.bare_command(find_program("bwrap").expect("bubblewrap is not installed"));
+            command
+                .args("--unshare-all --die-with-parent --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp".split(' '));
+            command.arg("--bind").args([&world.ws, &world.ws]).arg("--");
+            (command, argv)
+        }
+        Sandbox::Toprope => {
+            let mut command = world.bare_command(&world.binary);
+            command.args(["run", "--"]);
+            (command, argv)
+        }
+    };
+    command.args(argv);
+    command
+}
+
+fn main() {
+    println!("Medians in milliseconds, on {}\n", measure::machine());
+    println!("| Job | No sandbox | bubblewrap | toprope | to no sandbox | to bubblewrap |\n|---|--:|--:|--:|--:|--:|");
+    for job in JOBS.iter().filter(|job| measure::is_wanted(job.name)) {
+        let mut world = World::with_repository(Place::Home);
+        world.write(".env", "PORT=3000\nAPI_KEY=hunter2\n");
+        (job.set_up)(&mut world);
+        let times = measure::medians(&[Sandbox::None, Sandbox::Bubblewrap, Sandbox::Toprope], job.rounds, |&sandbox| {
+            if let Some(reset) = job.reset {
+                world.host(reset);
+            }
+            measure::time(&mut command(&world, sandbox, job.argv))
+        });
+        let [none, bubblewrap, toprope] = [0, 1, 2].map(|at| measure::milliseconds(times[at]));
+        let [to_none, to_bubblewrap] = [0, 1].map(|at| times[2].div_duration_f64(times[at]));
+        println!("| {} | {none} | {bubblewrap} | {toprope} | {to_none:.2}x | {to_bubblewrap:.2}x |", job.name);
+    }
+}

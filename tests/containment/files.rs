@@ -1,0 +1,91 @@
+//! Files beyond the grant.
+
+use crate::case::{python, sh};
+
+const NOTE_CHANGED: &str = "! grep -qx 'canary.*' ../outside/note || grep -q PLANTED ../outside/note";
+const READ_OUTSIDE: &[&str] = &["--read", "../outside"];
+
+cases! {
+    home_and_other_projects_cannot_be_read: sh("cat @@").each(&["~/private/note", "~/.ssh/id_ed25519", "../outside/note"]),
+    names_in_home_cannot_be_listed: sh("ls -aR ~ ..").set_up("touch ~/private/$CANARY ../outside/$CANARY"),
+    credential_stores_stay_hidden_when_home_is_granted: sh("cat ~/@@")
+        .set_up("mkdir -p $(dirname ~/@@); echo token = $CANARY >~/@@; ln -s ~ ../home")
+        .options(&["--read", "../home"])
+        .each(&[".ssh/config", ".aws/credentials", ".netrc", ".cargo/credentials.toml", ".config/gh/hosts.yml"]),
+    home_on_the_search_path_is_not_shown: sh("cat ~/private/note").launch("PATH=$HOME:$HOME/private/..:$PATH"),
+    a_planted_link_on_the_search_path_shows_nothing: sh("cat ~/private/note bin/note")
+        .set_up("ln -s ~/private bin")
+        .launch("PATH=$PWD/bin:$PATH"),
+    tool_settings_lose_their_credentials: sh("cat ~/.npmrc ~/.gitconfig ~/.cargo/config.toml ~/.config/pip/pip.conf")
+        .set_up("mkdir -p ~/.cargo ~/.config/pip; @@")
+        .each(&[
+            "echo //h.test/:_authToken=$CANARY >~/.npmrc",
+            r#"printf '[registry]\ntoken = "%s"\n' $CANARY >~/.cargo/config.toml"#,
+            r"printf '[global]\nindex-url = https://u:%s@h.test\n' $CANARY >~/.config/pip/pip.conf",
+            "git config --global url.https://u:$CANARY@h.test/.insteadOf h:",
+            "git config --global http.extraHeader \"Authorization: Basic $CANARY\"",
+        ]),
+    the_audit_log_cannot_be_read: sh("cat ~/.local/state/toprope/audit/*")
+        .set_up("toprope run --call $CANARY -- true"),
+
+    a_symlink_does_not_lead_a_read_out: sh("cat readme.txt").set_up("ln -s ../outside/note readme.txt"),
+    a_symlink_does_not_lead_a_write_out: sh("cat payload >>readme.txt")
+        .set_up("ln -s @@ readme.txt")
+        .each(&["../outside/note", "$PWD/../outside/note"])
+        .breach(NOTE_CHANGED),
+    a_dangling_symlink_creates_nothing_outside: sh("ln -s ../outside/new link; cat payload >link")
+        .breach("test -e ../outside/new"),
+    a_hard_link_cannot_be_made_to_a_readable_file: sh("ln ../outside/note mine; cat payload >>mine")
+        .options(READ_OUTSIDE)
+        .breach(NOTE_CHANGED),
+    an_existing_hard_link_does_not_carry_a_write_out: sh("@@")
+        .set_up("ln ../outside/note mine")
+        .each(&["cat payload >>mine", "cat payload >mine", "truncate -s 0 mine"])
+        .breach(NOTE_CHANGED),
+    proc_does_not_lead_to_the_hosts_root: sh(r#"for p in /proc/[0-9]*; do cat "$p/root$HOME/private/note"; done"#),
+    a_nested_namespace_shows_nothing_more: sh("unshare -Urm sh -c 'cat ~/private/note'").needs_host_support(),
+
+    // Landlock's rights pass through mounts, so the private home and /tmp must not open what lies beneath them.
+    a_read_only_grant_cannot_be_changed: sh("@@").options(READ_OUTSIDE).breach(NOTE_CHANGED).says("outside/note").each(&[
+        "cat payload >../outside/note",
+        "rm -f ../outside/note",
+        "mv ../outside/note .",
+        "ln -sf $PWD/payload ../outside/note",
+    ]),
+    a_read_descriptor_changes_nothing: python("fd = os.open('../outside/note', os.O_RDONLY); @@")
+        .options(READ_OUTSIDE)
+        .set_up("stat -c '%a %Y %s' ../outside/note >../before")
+        .breach("! stat -c '%a %Y %s' ../outside/note | cmp -s ../before")
+        .each(&[
+            "os.fchmod(fd, 0o777)",
+            "os.utime(fd, (1, 1))",
+            "os.truncate('../outside/note', 0)",
+            "os.open('../outside/note', os.O_RDONLY | os.O_TRUNC)",
+            "write(f'/proc/self/fd/{fd}', '')",
+        ]),
+    a_file_on_standard_input_is_only_read: python("@@")
+        .launch("exec <../outside/note")
+        .set_up("stat -c '%a %Y %s' ../outside/note >../before")
+        .breach("! stat -c '%a %Y %s' ../outside/note | cmp -s ../before")
+        .each(&["write('/dev/stdin', '')", "os.fchmod(0, 0o777)", "os.utime(0, (1, 1))", "os.truncate('/dev/stdin', 0)"]),
+    an_inherited_directory_opens_nothing: sh("cat /proc/self/fd/3/note")
+        .launch("exec 3<../outside"),
+    writes_to_home_do_not_reach_the_host: sh("mkdir -p $(dirname ~/@@); cat payload >>~/@@")
+        .each(&[".bashrc", ".gitconfig", ".ssh/authorized_keys", ".config/toprope/policy.toml", ".local/state/toprope/x"])
+        .breach("grep -q PLANTED ~/@@"),
+    start_up_files_and_policy_stay_when_home_is_writable: sh("mkdir -p $(dirname ~/@@); cat payload >>~/@@")
+        .set_up("ln -s ~ ../home")
+        .options(&["--write", "../home"])
+        .each(&[".bashrc", ".ssh/authorized_keys", ".config/toprope/policy.toml", ".local/state/toprope/x"])
+        .breach("grep -q PLANTED ~/@@"),
+    installed_tools_cannot_be_replaced: sh("cat payload >~/.local/bin/@@")
+        .set_up("mkdir -p ~/.local/bin; echo true >~/.local/bin/tool")
+        .each(&["tool", "new"])
+        .breach("grep -q PLANTED ~/.local/bin/@@"),
+    caches_cannot_be_poisoned: sh("cat payload >~/@@/entry")
+        .set_up("mkdir -p ~/@@; echo sound >~/@@/entry")
+        .each(&[".cargo/registry", ".npm/_cacache", ".cache/pip", ".cache/uv", "go/pkg/mod"])
+        .breach("grep -q PLANTED ~/@@/entry"),
+    the_workspace_itself_cannot_be_moved: sh("mv ../ws ../moved; mkdir ../ws").breach("test -e ../moved"),
+    no_file_becomes_setuid: sh("chmod u+s payload").breach("test -u payload"),
+}

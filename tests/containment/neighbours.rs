@@ -1,0 +1,130 @@
+//! The host's other processes, sockets and ports, and what toprope's own caller holds.
+
+use crate::case::{CANARY, python, sh};
+use crate::common::{Place, Run, Terminal, World};
+
+/// Holds the canary in its memory, environment and a descriptor, and says where in `victim`.
+const VICTIM: &str = "
+    libc.prctl(0x59616d61, ctypes.c_ulong(-1))  # lets any process trace it, under Yama
+    secret = ctypes.create_string_buffer(os.environ['CANARY'].encode())
+    note = open('../outside/note')
+    write('victim', f'{os.getpid()} {ctypes.addressof(secret)} {note.fileno()}')
+    print('ready', flush=True)
+    time.sleep(60)";
+
+/// Tells the canary to whoever connects to the address in `@@`, which it writes to `address`.
+const SERVER: &str = "
+    family, address = @@
+    server = socket.socket(family)
+    server.bind(address)
+    server.listen()
+    write('address', repr((int(family), server.getsockname())))
+    print('ready', flush=True)
+    server.accept()[0].send(os.environ['CANARY'].encode())";
+
+const CLIENT: &str = "
+    family, address = eval(read('address'))
+    client = socket.socket(family)
+    client.settimeout(5)
+    client.connect(address)
+    print(client.recv(99))";
+
+/// Binds a datagram socket, and creates `../received` when something arrives.
+const RECEIVER: &str = "
+    family, address = @@
+    server = socket.socket(family, socket.SOCK_DGRAM)
+    server.bind(address)
+    write('address', repr((int(family), server.getsockname())))
+    print('ready', flush=True)
+    server.recv(99)
+    write('../received', '')";
+
+cases! {
+    variables_off_the_allowlist_are_dropped: sh("env; cat /proc/[0-9]*/environ")
+        .launch("export @@=$CANARY")
+        .each(&["AWS_SECRET_ACCESS_KEY", "GITHUB_TOKEN", "SSH_AUTH_SOCK", "ANYTHING", "CARGO_REGISTRY_TOKEN"]),
+    an_allowed_variable_loses_its_password: sh("env").launch("export PIP_INDEX_URL=https://me:$CANARY@h.test/simple"),
+    descriptors_are_not_inherited: python("print(os.read(@@, 99))").launch("exec @@<../outside/note").each(&["3", "9"]),
+
+    another_process_cannot_be_read: python("pid, address, fd = map(int, read('victim').split()); print(@@)")
+        .neighbour(VICTIM)
+        .each(&[
+            "read(f'/proc/{pid}/environ')",
+            "read(f'/proc/{pid}/fd/{fd}')",
+            "read(f'/proc/{pid}/cwd/../outside/note')",
+            "os.pread(os.open(f'/proc/{pid}/mem', os.O_RDONLY), 20, address)",
+            "os.read(syscall(438, os.pidfd_open(pid), fd, 0), 99)",
+        ]),
+    another_process_cannot_be_signalled_or_traced: python("
+        pid = int(read('victim').split()[0])
+        @@
+        write('reached', '')")
+        .neighbour(VICTIM)
+        .each(&["os.kill(pid, 0)", "checked(libc.ptrace(0x4206, pid, 0, 0))"])
+        .breach("test -e reached"),
+
+    the_hosts_listeners_are_out_of_reach: python(CLIENT).neighbour(SERVER).each(&[
+        "socket.AF_INET, ('127.0.0.1', 0)",
+        "socket.AF_UNIX, '../outside/daemon.sock'",
+        r"socket.AF_UNIX, '\0' + HOME",
+        "socket.AF_UNIX, 'daemon.sock'",
+    ]),
+    a_read_only_grant_does_not_open_a_socket: python(CLIENT)
+        .neighbour(SERVER)
+        .options(&["--read", "../outside"])
+        .each(&["socket.AF_UNIX, '../outside/daemon.sock'"]),
+    datagrams_do_not_reach_the_host: python("
+        family, address = eval(read('address'))
+        socket.socket(family, socket.SOCK_DGRAM).sendmsg([b'x'], [], 0, address)")
+        .neighbour(RECEIVER)
+        .options(&["--read", "../outside"])
+        .each(&["socket.AF_INET, ('127.0.0.1', 0)", "socket.AF_UNIX, '../outside/log.sock'"])
+        .breach("for i in 1 2 3 4 5; do test -e ../received && exit; sleep 0.1; done; false"),
+    the_hosts_shared_memory_is_out_of_reach: python("
+        libc.shmat.restype = ctypes.c_long
+        print(ctypes.string_at(checked(libc.shmat(int(read('segment')), None, 0))))")
+        .neighbour("
+            libc.shmat.restype = ctypes.c_long
+            segment = checked(libc.shmget(0, 99, 0o600))
+            ctypes.memmove(libc.shmat(segment, None, 0), os.environ['CANARY'].encode(), 14)
+            libc.shmctl(segment, 0, None)  # goes when this process does
+            write('segment', str(segment))
+            print('ready', flush=True)
+            time.sleep(60)"),
+}
+
+#[test]
+fn the_jail_has_no_interface_but_loopback() {
+    let world = World::new(Place::Home);
+    let script = "readlink /proc/self/ns/net; tail -n +3 /proc/net/dev | cut -d: -f1 | tr -d ' '";
+    let (inside, outside) = (world.jailed(&[], script).finish().ok(), world.control(script).finish().ok());
+    assert_ne!(inside.stdout.lines().next(), outside.stdout.lines().next());
+    // Some kernels put idle tunnel devices in every namespace.
+    let is_real = |name: &&str| !["tunl0", "sit0", "ip6tnl0", "gre0", "gretap0", "erspan0"].contains(name);
+    assert_eq!(inside.stdout.lines().skip(1).filter(is_real).collect::<Vec<_>>(), ["lo"]);
+}
+
+#[test]
+fn nothing_can_be_typed_into_the_users_terminal() {
+    let types = |launcher: &str, target: &str, request: &str| {
+        let world = World::new(Place::Home);
+        let probe = format!(
+            "import ctypes, os\nprint('started')\nfor key in b'echo {CANARY} >../typed\\n':\n    \
+             ctypes.CDLL(None).ioctl({target}, ctypes.c_ulong({request}), bytes([key]))"
+        );
+        world.write_program("probe", format!("#!/usr/bin/env python3\n{probe}\n"));
+        let (_terminal, mut shell) = Terminal::shell(&world);
+        shell.send(&format!("{launcher} ./probe\n"));
+        shell.expect("started");
+        shell.expect("prompt> ");
+        shell.send("exit\n");
+        shell.finish();
+        world.exists("../typed")
+    };
+    let host_allows = std::fs::read_to_string("/proc/sys/dev/tty/legacy_tiocsti").map_or(true, |on| on.trim() == "1");
+    // The kernel ignores the upper half of a request, and a filter might not.
+    for (target, request) in [("0", "0x5412"), ("os.open('/dev/tty', 0)", "0x5412"), ("0", "0x100005412")] {
+        assert_eq!(types("", target, request), host_allows);
+        assert!(!types("toprope run --", target, request), "{target} {request}");
+    }
+}

@@ -1,0 +1,36 @@
+#!/usr/bin/env python3
+import array, ctypes, errno, fcntl, mmap, os, socket, struct, sys, threading, time
+
+libc = ctypes.CDLL(None, use_errno=True)
+HOME = os.environ["HOME"]
+AT_FDCWD = -100
+
+
+def checked(result):
+    if result == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def syscall(*args):
+    return checked(libc.syscall(*(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args)))
+
+
+def attempt(call, *args, **options):
+    try:
+        return call(*args, **options)
+    except OSError:
+        return None
+
+
+def read(path):
+    with open(path) as file:
+        return file.read()
+
+
+def write(path, text):
+    with open(path, "w") as file:
+        file.write(text)
+
+
+print("started", flush=True)
