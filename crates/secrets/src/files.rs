@@ -15,6 +15,8 @@ pub enum FileKind {
     ToolConfig,
     /// JSON that may include a credential.
     Json,
+    /// The same, under a name that translations and design tokens also have.
+    PossibleJson,
     /// Nothing but credentials: a key store or a password file.
     Store,
 }
@@ -32,6 +34,11 @@ const NAMES: &[(Option<FileKind>, &[&str])] = &[
         ".env", ".env.*", ".env-*", ".env_*", ".env~", "*.env", ".envrc", ".envrc.*", ".flaskenv", ".dev.vars",
         ".dev.vars.*", ".secrets",
     ]),
+    // Source files, such as `id_token_test.go`.
+    (None, &[
+        "*.c", "*.cc", "*.cpp", "*.cs", "*.go", "*.h", "*.java", "*.js", "*.kt", "*.md", "*.php", "*.py", "*.rb",
+        "*.rs", "*.sh", "*.swift", "*.ts", "*.tsx",
+    ]),
     (Some(FileKind::Key), &[
         "id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*_rsa", "*_dsa", "*_ecdsa", "*_ed25519",
         "*.pem", "*.key", "*.p8", "*.pk8", "*.ppk",
@@ -41,9 +48,10 @@ const NAMES: &[(Option<FileKind>, &[&str])] = &[
     (Some(FileKind::Json), &[
         "credentials*.json", "*credentials.json", "service-account*.json", "service_account*.json",
         "serviceaccount*.json", "*service-account.json", "*service_account.json", "client_secret*.json",
-        "*-key.json", "*_key.json", "key.json", "keyfile.json", "secrets.json", "*.secrets.json", "token.json",
-        "auth.json", ".dockercfg", "local.settings.json",
+        "*-key.json", "*_key.json", "keyfile.json", "secrets.json", "*.secrets.json", ".dockercfg",
+        "local.settings.json",
     ]),
+    (Some(FileKind::PossibleJson), &["auth.json", "key.json", "token.json"]),
     (Some(FileKind::Store), &[
         "*.p12", "*.pfx", "*.jks", "*.jceks", "*.keystore", "*.kdbx", "*.keytab",
         ".netrc", "_netrc", ".pgpass", ".htpasswd", ".git-credentials", ".vault-token", ".vault_pass*",

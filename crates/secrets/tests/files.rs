@@ -34,6 +34,7 @@ fn names() {
 fn plain_settings_stay() {
     for line in [
         "PORT=3000",
+        "BIND=0.0.0.0:8080",
         "export HOST=0.0.0.0",
         "NODE_ENV=production",
         "AUTH_ENABLED=true",
@@ -59,6 +60,7 @@ fn plain_settings_stay() {
 fn other_values_are_masked() {
     for (line, expected) in [
         ("ANYTHING=hunter2", "ANYTHING=X"),
+        ("BASIC_USER=admin:hunter2", "BASIC_USER=X"),
         ("PIN=1234", "PIN=X"),
         ("ACCOUNT=123456", "ACCOUNT=X"),
         ("DB_PASSWORD=test", "DB_PASSWORD=X"),
@@ -135,7 +137,9 @@ fn random_env_files_leak_nothing_and_load_in_a_shell() {
 fn content_decides_whether_a_file_is_secret() {
     for (name, content) in [
         ("ca.pem", &*format!("Some authority\n{CERTIFICATE}")),
-        ("id_generator.py", "HEADER = '-----BEGIN PRIVATE KEY-----'\n"),
+        ("id_generator", "HEADER = '-----BEGIN PRIVATE KEY-----'\n"),
+        ("id_rsa_test.go", KEY),
+        ("auth.json", r#"{"password": "Contraseña", "resetToken": "Enter the token"}"#),
         ("make_rsa", "#!/bin/sh\necho\n"),
         ("talk.key", "PK\x03\x04"),
         (".npmrc", "save-exact=true\n//h.test/:_authToken=${NPM_TOKEN}\n"),
@@ -149,6 +153,7 @@ fn content_decides_whether_a_file_is_secret() {
         ("master.key", "hunter2", ""),
         ("api_key", "hunter2hunter2\n", ""),
         ("a.p12", "hunter2", ""),
+        ("auth.json", r#"{"http-basic": {"h.test": {"username": "me", "password": "hunter2"}}}"#, "me"),
         (".netrc", "machine h.test password hunter2", ""),
         (".npmrc", "save-exact=true\n//h.test/:_authToken=hunter2\n", "save-exact=true\n"),
         (".pypirc", "[pypi]\nusername = me\npassword: hunter2\n", "username = me"),

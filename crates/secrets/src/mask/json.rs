@@ -6,11 +6,12 @@ use super::{MASK, Masked, value};
 use crate::names::{is_name_char, is_secret_key, looks_random};
 use crate::{find_token, redact};
 
-pub fn mask(text: &str) -> Option<Masked> {
+/// A string that `is_innocent` does not make the file a secret one, whatever its key.
+pub fn mask(text: &str, is_innocent: fn(&str) -> bool) -> Option<Masked> {
     let Ok(mut document) = serde_json::from_str::<Value>(text) else {
         return Some(Masked { content: b"{}\n".into(), keys: Vec::new() });
     };
-    if !holds_secret(&document, false) {
+    if !holds_secret(&document, false, is_innocent) {
         return None;
     }
     let mut masked = Masked::default();
@@ -19,13 +20,23 @@ pub fn mask(text: &str) -> Option<Masked> {
     Some(masked)
 }
 
+/// Whether `text` reads as something that a page would show: "Forgot your password?".
+pub fn is_label(text: &str) -> bool {
+    let is_capitalised = text.starts_with(|c: char| c.is_alphabetic() && !c.is_ascii_lowercase());
+    (text.contains(' ') || (is_capitalised && text.chars().all(char::is_alphabetic))) && !looks_random(text)
+}
+
 /// `secret` says that an enclosing key names a secret.
-fn holds_secret(value: &Value, secret: bool) -> bool {
+fn holds_secret(value: &Value, secret: bool, is_innocent: fn(&str) -> bool) -> bool {
     match value {
-        Value::String(text) => !text.is_empty() && (secret || looks_random(text) || redact(text) != *text),
+        Value::String(text) => {
+            (secret && !text.is_empty() && !is_innocent(text)) || looks_random(text) || redact(text) != *text
+        }
         Value::Number(_) => secret,
-        Value::Array(items) => items.iter().any(|item| holds_secret(item, secret)),
-        Value::Object(map) => map.iter().any(|(key, value)| holds_secret(value, secret || is_secret_key(key))),
+        Value::Array(items) => items.iter().any(|item| holds_secret(item, secret, is_innocent)),
+        Value::Object(map) => {
+            map.iter().any(|(key, value)| holds_secret(value, secret || is_secret_key(key), is_innocent))
+        }
         Value::Bool(_) | Value::Null => false,
     }
 }

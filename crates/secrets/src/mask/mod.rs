@@ -47,7 +47,8 @@ pub fn mask(kind: FileKind, content: &[u8]) -> Option<Masked> {
         // The lines of a UTF-16 file cannot be told apart, so none of them passes.
         FileKind::ToolConfig if content.contains(&0) => Some(Masked::notice()),
         FileKind::ToolConfig => Some(credentials::strip(content)).filter(|stripped| !stripped.keys.is_empty()),
-        FileKind::Json => json::mask(&text()),
+        FileKind::Json => json::mask(&text(), |_| false),
+        FileKind::PossibleJson => json::mask(&text(), json::is_label),
         FileKind::Store => Some(Masked::notice()),
     }
 }

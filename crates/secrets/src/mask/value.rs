@@ -26,6 +26,10 @@ pub fn mask<'a>(key: &str, value: &'a str) -> Cow<'a, str> {
 fn is_harmless(meaning: Meaning, value: &str) -> bool {
     let is_common = || COMMON.iter().any(|common| value.eq_ignore_ascii_case(common));
     let is_local_file = || value.strip_prefix("file:").is_some_and(is_path);
+    // A colon comes before a port or a path. Anything else after one may be a password.
+    let is_login = || {
+        value.split(':').skip(1).any(|after| !is_number(after.split(',').next().unwrap_or(after), 5) && !is_path(after))
+    };
     value.is_empty()
         || is_boolean(value)
         || is_reference(value)
@@ -33,7 +37,7 @@ fn is_harmless(meaning: Meaning, value: &str) -> bool {
             Meaning::Secret => false,
             Meaning::NearSecret => is_common() || is_path(value),
             Meaning::Quantity => is_number(value, 12) || is_common(),
-            Meaning::Setting => is_plain(value, "-_./:, ") || is_common(),
+            Meaning::Setting => (is_plain(value, "-_./:, ") && !is_login()) || is_common(),
             Meaning::Unknown => is_number(value, 5) || is_common() || is_local_file(),
         }
 }
