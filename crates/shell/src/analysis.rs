@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Effect, Word};
+use crate::{Context, Effect, Word};
 
 /// Everything that a line may run. Text that is not blank always yields at least one command.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,6 +29,14 @@ impl Analysis {
             Effect::NotUnderstood(reason) => Some(reason.as_str()),
             _ => None,
         })
+    }
+
+    /// The distinct effects in the notation of a program file's examples: `read a, write b`, or `nothing`.
+    pub fn summary(&self, context: Context<'_>) -> String {
+        let mut seen = std::collections::HashSet::new();
+        let mut notes: Vec<_> = self.effects().map(|effect| effect.notation(context)).collect();
+        notes.retain(|note| seen.insert(note.clone()));
+        if notes.is_empty() { "nothing".into() } else { notes.join(", ") }
     }
 }
 

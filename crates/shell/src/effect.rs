@@ -1,6 +1,8 @@
 //! What a command does.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use crate::Context;
 
 /// One thing that a command may do. Text in it comes from the command: escape it before showing it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +42,43 @@ impl Effect {
             _ => false,
         }
     }
+
+    pub(crate) fn notation(&self, context: Context<'_>) -> String {
+        let lower = |name: &dyn std::fmt::Debug| format!("{name:?}").to_lowercase();
+        let short = |path: &Path| match (path.strip_prefix(context.cwd), path.strip_prefix(context.home)) {
+            (Ok(rest), _) if rest.as_os_str().is_empty() => ".".to_owned(),
+            (Ok(rest), _) => rest.display().to_string(),
+            (_, Ok(rest)) => format!("~/{}", rest.display()),
+            _ => path.display().to_string(),
+        };
+        match self {
+            Self::File(file) => {
+                let target = match &file.target {
+                    Target::Path(path) => short(path),
+                    Target::Glob { base, pattern } => short(&base.join(pattern)),
+                    Target::Within(dir) => format!("in {}", short(dir)),
+                    Target::Unknown(_) => "?".into(),
+                };
+                let (maybe, tree) =
+                    (if file.certain { "" } else { "maybe " }, if file.recursive { "-tree" } else { "" });
+                format!("{maybe}{}{tree} {target}", lower(&file.access))
+            }
+            Self::Network(Network::Url(url)) => format!("url {url}"),
+            Self::Network(Network::GitRemote(Some(name))) => format!("remote {name}"),
+            Self::Network(Network::GitRemote(None)) => "remote".into(),
+            Self::Network(Network::Registry(name)) => format!("registry:{name}"),
+            Self::Network(Network::Unknown) => "network".into(),
+            Self::External(external) => lower(&external.kind),
+            Self::Credential(name) => format!("credential:{name}"),
+            Self::RevealsCredential(name) => format!("reveals:{name}"),
+            Self::Discards(_) => "discards".into(),
+            Self::Wrecks(_) => "wrecks".into(),
+            Self::Controls(_) => "controls".into(),
+            Self::Poisons(_) => "poisons".into(),
+            Self::RunsCode => "code".into(),
+            Self::NotUnderstood(_) => "opaque".into(),
+        }
+    }
 }
 
 /// A use of a path. `/dev/null`, the standard streams and the like are never reported.
@@ -51,6 +90,8 @@ pub struct FileEffect {
     pub recursive: bool,
     /// False for a guess, such as an argument of an unknown program that looks like a path (reported as a read).
     pub certain: bool,
+    /// The shell does it for a redirection, so a rule that allows the program does not cover it.
+    pub redirect: bool,
 }
 
 /// The right that a use of a path needs.
