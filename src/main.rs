@@ -6,6 +6,7 @@ mod grants;
 mod options;
 mod output;
 mod policy;
+mod run;
 mod trust;
 mod undo;
 
@@ -24,6 +25,8 @@ struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
+    /// Judge a command, and run it contained
+    Run(Box<run::Args>),
     /// Decide a request without running it: exit 0 for allow, 3 for ask, 4 for deny
     Check(Box<check::Args>),
     /// Show what a run, a turn or a session changed
@@ -46,6 +49,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Run(args) => run::main(*args),
         Command::Check(args) => check::main(*args),
         Command::Diff(args) => undo::diff::main(args),
         Command::Undo(args) => undo::revert::main(args),

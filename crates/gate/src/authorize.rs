@@ -30,6 +30,8 @@ pub enum Refusal {
     NotFound(String),
     #[error("the directory {} does not exist", .0.display())]
     NoDirectory(std::path::PathBuf),
+    #[error("only a process.run request can be run; `toprope check` decides the others")]
+    NotACommand,
     /// Something that the decision rested on changed before the launch.
     #[error("the ticket is void, because {0}; nothing ran, and the request can be made again")]
     Void(&'static str),
@@ -47,7 +49,10 @@ impl Refusal {
     /// The exit status of `toprope run`.
     pub fn exit_status(&self) -> u8 {
         match self {
-            Self::Invalid(_) | Self::NoDirectory(_) | Self::Failed(Error::Policy(_) | Error::Override(_)) => 2,
+            Self::Invalid(_)
+            | Self::NotACommand
+            | Self::NoDirectory(_)
+            | Self::Failed(Error::Policy(_) | Error::Override(_)) => 2,
             Self::Failed(_) => 125,
             Self::NotFound(_) => 127,
             _ => 126,

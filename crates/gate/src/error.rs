@@ -27,6 +27,8 @@ pub enum Error {
     Audit(#[from] toprope_audit::Error),
     #[error(transparent)]
     Journal(#[from] toprope_journal::Error),
+    #[error(transparent)]
+    Sandbox(#[from] toprope_sandbox::Error),
     #[error("nothing inside a sandbox can approve, revoke or trust; do it in a terminal of your own")]
     InSandbox,
     #[error("no request with the id `{0}` is waiting; `toprope approvals` lists those that are")]

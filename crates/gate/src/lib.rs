@@ -9,13 +9,15 @@
 //! assert_eq!(gate.decide(&request).verdict, Verdict::Allow);
 //!
 //! let ticket = gate.authorize(request, None)?;
-//! let authorized = gate.redeem(ticket)?;
+//! let report = gate.execute(ticket, Default::default(), &mut |refusal| eprintln!("{refusal}"))?;
+//! assert_eq!(report.exit_status, 0);
 //! # Ok(()) }
 //! ```
 
 pub mod approval;
 mod authorize;
 mod error;
+mod execute;
 mod files;
 mod gate;
 mod machine;
@@ -28,6 +30,7 @@ pub mod verify;
 
 pub use authorize::Refusal;
 pub use error::Error;
+pub use execute::{Ending, Execution, Report};
 pub use gate::Gate;
 pub use setup::{Options, user_dirs};
 pub use text::escaped;
@@ -35,3 +38,4 @@ pub use ticket::{Authorized, Launch, Ticket};
 pub use toprope_journal as journal;
 pub use toprope_policy as policy;
 pub use toprope_policy::{Action, Decision, Mode, Request, Verdict};
+pub use toprope_sandbox as sandbox;

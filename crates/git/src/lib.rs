@@ -3,7 +3,7 @@
 //! Every path and every byte here is untrusted: reads never block, and sizes are bounded.
 
 pub mod config;
-mod file;
+pub mod file;
 mod index;
 mod repository;
 

@@ -1,1 +1,52 @@
 //! Turns a grant into a confined process.
+//!
+//! Three parties take part. The *supervisor* is the caller, on the host. It starts *init*, the first
+//! process of the new namespaces, which builds the jail and then acts as the write *broker*. The
+//! *command* is init's child. `docs/architecture.md` says why.
+
+mod broker;
+mod channel;
+mod environment;
+mod error;
+mod init;
+mod limits;
+mod outcome;
+mod paths;
+mod refusal;
+mod supervisor;
+mod surroundings;
+mod view;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+pub use error::Error;
+pub use limits::Limit;
+pub use outcome::{Ending, Held, Masked, Outcome, Preview, Version, VersionKind};
+pub use refusal::Refusal;
+pub use supervisor::run;
+pub use surroundings::{Shown, Surroundings};
+
+/// A command to run in the jail.
+#[derive(Debug, Clone, Copy)]
+pub struct Job<'a> {
+    pub program: &'a Path,
+    pub argv: &'a [OsString],
+    pub cwd: &'a Path,
+    /// The caller's environment. The command gets only the allowed part.
+    pub env: &'a BTreeMap<OsString, OsString>,
+    /// Standard input, output and error.
+    pub streams: [BorrowedFd<'a>; 3],
+    /// Pass the caller's signals on, and stop when the command stops, as a shell expects of its job.
+    pub foreground: bool,
+}
+
+/// What becomes of a run's changes.
+pub enum Changes<'a> {
+    /// They are made, and recorded first.
+    Journalled(&'a mut toprope_journal::Recorder),
+    /// They are made in a view that is thrown away.
+    Previewed,
+}

@@ -1,6 +1,6 @@
 //! Calls on sockets.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use rustix::io::Result;
 
@@ -14,4 +14,12 @@ pub fn raise_loopback(socket: impl AsFd) -> Result<()> {
     let request = libc::ifreq { ifr_name: name, ifr_ifru: flags };
     // SAFETY: `SIOCSIFFLAGS` reads one `ifreq`, and uses only the name and flags that are set above.
     check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
+}
+
+/// The network namespace that `socket` belongs to.
+pub fn namespace_of(socket: impl AsFd) -> Result<OwnedFd> {
+    // SAFETY: `SIOCGSKNS` takes no argument.
+    let fd = check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCGSKNS as _) })?;
+    // SAFETY: the descriptor was just made, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }

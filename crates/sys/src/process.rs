@@ -1,6 +1,6 @@
 //! Starting a copy of this process in new namespaces.
 
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustix::io::Result;
@@ -79,13 +79,16 @@ pub fn signal_namespace(signal: Signal) {
     }
 }
 
-/// The most memory, in bytes, that any one child that has been waited for held at once.
-pub fn largest_child() -> u64 {
-    let mut usage = std::mem::MaybeUninit::<libc::rusage>::zeroed();
-    // SAFETY: all zeroes is a valid `rusage`, and the kernel writes only within it.
-    let usage = unsafe {
-        libc::getrusage(libc::RUSAGE_CHILDREN, usage.as_mut_ptr());
-        usage.assume_init()
-    };
-    usage.ru_maxrss as u64 * 1024
+/// Marks every descriptor but the standard three close-on-exec.
+pub fn close_others_on_exec() -> Result<()> {
+    // SAFETY: with this flag the call closes nothing, and it takes no pointers.
+    check(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) }).map(drop)
+}
+
+/// Lets go of the files behind `streams` and the standard three, by pointing them all at `substitute`.
+pub fn release(streams: &[BorrowedFd], substitute: BorrowedFd) {
+    for stream in streams.iter().map(AsRawFd::as_raw_fd).chain(0..3) {
+        // SAFETY: the number stays open, so whoever owns it still holds a valid descriptor.
+        unsafe { libc::dup2(substitute.as_raw_fd(), stream) };
+    }
 }

@@ -165,19 +165,11 @@ impl From<LimitsTable> for Limits {
 }
 
 pub(super) fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
-    let time = humantime::parse_duration(String::deserialize(input)?.trim()).ok().filter(|time| !time.is_zero());
-    time.map(Some)
-        .ok_or_else(|| de::Error::custom(r#"expected a time above zero with its unit, such as "30s" or "10m""#))
+    crate::grant::parse_duration(&String::deserialize(input)?).map(Some).map_err(de::Error::custom)
 }
 
 pub(super) fn size<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
-    let bytes = String::deserialize(input)?
-        .trim()
-        .parse()
-        .ok()
-        .map(|size: bytesize::ByteSize| size.0)
-        .filter(|bytes| *bytes > 0);
-    bytes.map(Some).ok_or_else(|| de::Error::custom(r#"expected a size above zero, such as "512MiB""#))
+    crate::grant::parse_size(&String::deserialize(input)?).map(Some).map_err(de::Error::custom)
 }
 
 /// Plan mode.

@@ -40,3 +40,15 @@ impl Limits {
         }
     }
 }
+
+/// A time above zero, such as `30s`.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(text.trim()).ok().filter(|time| !time.is_zero());
+    time.ok_or("expected a time above zero with its unit, such as \"30s\" or \"10m\"")
+}
+
+/// A size above zero in bytes, from text such as `512MiB`.
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let size = text.trim().parse::<bytesize::ByteSize>().ok().filter(|size| size.0 > 0);
+    size.map(|size| size.0).ok_or("expected a size above zero, such as \"512MiB\"")
+}

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::origin::OriginGrant;
 
-pub use limits::Limits;
+pub use limits::{Limits, parse_duration, parse_size};
 pub use pattern::{PathPattern, PatternError};
 
 bitflags::bitflags! {

@@ -34,6 +34,16 @@ pub fn credential_stores() -> impl Iterator<Item = &'static str> {
     STORES.iter().copied()
 }
 
+/// Protected files of the home directory, relative to it.
+pub fn login_files() -> impl Iterator<Item = &'static str> {
+    LOGIN_FILES.iter().copied()
+}
+
+/// The protected names whose first component is `name`, each with what it is.
+pub fn begins_with(name: &OsStr) -> impl Iterator<Item = (&'static str, &'static str)> {
+    names().filter(move |(_, entry)| name.to_str().is_some_and(|name| starts(entry.as_bytes(), name)))
+}
+
 /// Each protected name, relative to any directory, with what it is.
 pub fn names() -> impl Iterator<Item = (&'static str, &'static str)> {
     ENTRIES.iter().copied()

@@ -1,0 +1,113 @@
+//! Runs what a ticket allows, in the jail, and records how it went.
+
+mod report;
+
+use std::os::fd::BorrowedFd;
+use std::time::Instant;
+
+use toprope_audit::{Record, Status, Timestamp, Tool};
+use toprope_journal::{Diff, Difference};
+use toprope_policy::EffectKind;
+use toprope_sandbox::{Changes, Job, Outcome, Preview};
+
+pub use report::{Ending, Report};
+
+use crate::approval::excerpt;
+use crate::{Authorized, Error, Gate, Launch, Refusal, Ticket};
+
+/// How a command is connected to its caller.
+#[derive(Debug, Clone, Copy)]
+pub struct Execution<'a> {
+    /// Standard input, output and error.
+    pub streams: [BorrowedFd<'a>; 3],
+    /// Pass this process's signals on, and stop when the command stops, as a shell expects of its job.
+    pub foreground: bool,
+    /// Run on a throwaway view of the granted paths, and report the difference.
+    pub dry_run: bool,
+}
+
+impl Default for Execution<'_> {
+    fn default() -> Self {
+        let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+        Self { streams, foreground: false, dry_run: false }
+    }
+}
+
+impl Gate {
+    /// Redeems a ticket and runs its command to the end. `on_refusal` hears of each thing that the jail
+    /// refuses, as it happens. After an `Err` nothing has run; any later trouble is in the report.
+    pub fn execute(
+        &mut self,
+        ticket: Ticket,
+        execution: Execution,
+        on_refusal: &mut dyn FnMut(&toprope_sandbox::Refusal),
+    ) -> Result<Report, Refusal> {
+        let beyond_undo = ticket.decision().effects.iter().filter(|effect| effect.kind == EffectKind::External);
+        let beyond_undo = beyond_undo.map(|effect| excerpt(&effect.target)).collect();
+        let authorized = self.redeem(ticket)?;
+        let launch = authorized.launch.as_ref().ok_or(Refusal::NotACommand)?;
+        let (started_at, started) = (Timestamp::now(), Instant::now());
+        let mut report = Report::new(Some(&authorized.call), execution.dry_run);
+        if let Err(error) = self.contain(&authorized, launch, execution, beyond_undo, on_refusal, &mut report) {
+            report.fail(error);
+        }
+        report.duration_ms = started.elapsed().as_millis() as u64;
+
+        let error_code = report.error_code();
+        let record = Record::Tool(Tool {
+            call: authorized.call,
+            status: if error_code.is_some() { Status::Error } else { Status::Success },
+            error_code,
+            started_at,
+            completed_at: Timestamp::now(),
+            duration_ms: report.duration_ms,
+            extra: report.audit_fields(),
+        });
+        if let Err(error) = authorized.log.append(&record) {
+            report.problems.push(format!("the command ran, but its outcome is missing from the audit log: {error}"));
+        }
+        Ok(report)
+    }
+
+    fn contain(
+        &self,
+        authorized: &Authorized,
+        launch: &Launch,
+        execution: Execution,
+        beyond_undo: Vec<String>,
+        on_refusal: &mut dyn FnMut(&toprope_sandbox::Refusal),
+        report: &mut Report,
+    ) -> Result<(), Error> {
+        let Execution { streams, foreground, dry_run } = execution;
+        let grant = &authorized.grant;
+        let env = &std::env::vars_os().collect();
+        let job = Job { program: &launch.program, argv: &launch.argv, cwd: &launch.cwd, env, streams, foreground };
+        let mut recorder =
+            (!dry_run).then(|| self.recorder(&authorized.call, &authorized.request.summary())).transpose()?;
+        let changes = recorder.as_mut().map_or(Changes::Previewed, Changes::Journalled);
+        let outcome = toprope_sandbox::run(&job, grant, changes, on_refusal);
+        // Even a jail that broke down may have changed files.
+        match recorder.map(|mut recorder| recorder.seal(beyond_undo)).transpose() {
+            Ok(summary) => report.changes = summary,
+            Err(error) => report.problems.push(format!("the record of this run's changes is not complete: {error}")),
+        }
+        let Outcome { ending, interrupted, refusals, masked, held, preview } = outcome?;
+        report.conclude(ending, interrupted, &grant.limits);
+        (report.refusals, report.masked) = (refusals, masked);
+        report.hold(held);
+        match preview.as_ref().map(differences).transpose() {
+            Ok(differences) => report.diff = differences.map(|differences| Diff::new(&grant.workspace, &differences)),
+            Err(error) => report.problems.push(format!("the dry run's changes cannot be shown: {error}")),
+        }
+        Ok(())
+    }
+}
+
+fn differences(preview: &Preview) -> toprope_journal::Result<Vec<Difference<'static>>> {
+    let compare = |path: &std::path::PathBuf| {
+        // Beneath a link of the host's there was nothing, whatever lies where the link leads.
+        let is_direct = path.parent().is_some_and(|dir| dir.canonicalize().is_ok_and(|real| real == dir));
+        preview.with_file(path, |after| Difference::between(path.clone(), is_direct.then_some(path), after)).transpose()
+    };
+    preview.touched.iter().filter_map(compare).collect()
+}

@@ -1,0 +1,201 @@
+//! The outcome of a run, for people and for programs.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::Serialize;
+use serde_json::{Value, json};
+use toprope_audit::{Call, Fields};
+use toprope_journal::{Diff, Summary};
+use toprope_policy::grant::Limits;
+use toprope_sandbox::{self as sandbox, Limit, Masked};
+
+use crate::approval::excerpt;
+use crate::{Error, Refusal};
+
+const VERSION: u32 = 1;
+/// Lines about masked files, past which they stop helping.
+const MOST_MASKED: usize = 5;
+
+/// How a run ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "outcome", rename_all = "snake_case")]
+pub enum Ending {
+    /// The command exited by itself.
+    Exited,
+    Signalled {
+        signal: i32,
+    },
+    Limited {
+        limit: Limit,
+        /// The limit's value, in words.
+        bound: String,
+    },
+    /// The policy or a person said no, or the request was invalid. Nothing ran.
+    Refused {
+        error: String,
+    },
+    /// The command could not be started, or the jail broke down.
+    Failed {
+        error: String,
+    },
+}
+
+/// Its text comes from the command, so escape it before it reaches a terminal.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Report {
+    pub version: u32,
+    #[serde(flatten)]
+    pub call: Option<Call>,
+    /// What `toprope run` exits with.
+    pub exit_status: u8,
+    #[serde(flatten)]
+    pub ending: Ending,
+    /// The terminal's interrupt killed the command.
+    #[serde(skip)]
+    pub interrupted: bool,
+    pub duration_ms: u64,
+    pub dry_run: bool,
+    pub refusals: Vec<sandbox::Refusal>,
+    pub masked: Vec<Masked>,
+    /// Protected files whose changes wait for an approval.
+    pub held: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Summary>,
+    /// What a dry run would have changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<Diff>,
+    /// What went wrong in toprope itself after the command had run.
+    pub problems: Vec<String>,
+}
+
+impl Report {
+    pub(super) fn new(call: Option<&Call>, dry_run: bool) -> Self {
+        Self {
+            version: VERSION,
+            call: call.cloned(),
+            exit_status: 0,
+            ending: Ending::Exited,
+            interrupted: false,
+            duration_ms: 0,
+            dry_run,
+            refusals: Vec::new(),
+            masked: Vec::new(),
+            held: Vec::new(),
+            changes: None,
+            diff: None,
+            problems: Vec::new(),
+        }
+    }
+
+    /// The report of a request that never reached the jail.
+    pub fn refused(refusal: &Refusal, dry_run: bool) -> Self {
+        let ending = Ending::Refused { error: excerpt(&refusal.lines().join("; ")) };
+        Self { exit_status: refusal.exit_status(), ending, ..Self::new(None, dry_run) }
+    }
+
+    pub(super) fn fail(&mut self, error: Error) {
+        self.exit_status = match &error {
+            Error::Sandbox(sandbox::Error::NoSuchPath(_) | sandbox::Error::DirectoryStream) => 2,
+            Error::Sandbox(sandbox::Error::NotExecutable(..)) => 126,
+            Error::Sandbox(sandbox::Error::NotFound(_)) => 127,
+            _ => 125,
+        };
+        self.ending = Ending::Failed { error: excerpt(&error.to_string()) };
+    }
+
+    pub(super) fn conclude(&mut self, ending: sandbox::Ending, interrupted: bool, limits: &Limits) {
+        (self.exit_status, self.ending) = match ending {
+            sandbox::Ending::Exited(status) => (status, Ending::Exited),
+            sandbox::Ending::Signalled(signal) => (128 + signal as u8, Ending::Signalled { signal }),
+            sandbox::Ending::Limited(limit) => (124, Ending::Limited { limit, bound: bound(limit, limits) }),
+        };
+        self.interrupted = interrupted && ending == sandbox::Ending::Signalled(rustix::process::Signal::INT.as_raw());
+    }
+
+    pub(super) fn hold(&mut self, held: Vec<sandbox::Held>) {
+        self.held = held.iter().map(|held| held.path.to_string_lossy().into_owned()).collect();
+    }
+
+    /// What the user must be told now that the run is over, a line each. Refusals were told as they happened.
+    pub fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for path in &self.held {
+            lines.push(format!("held a change to {path}: it is protected (rule jail.protected). To allow it, run again with --write {path}"));
+        }
+        for path in self.changes.iter().flat_map(|changes| &changes.rolled_back) {
+            lines.push(format!("put back {}: it may only be appended to, and the command rewrote it", path.display()));
+        }
+        if matches!(self.ending, Ending::Exited | Ending::Signalled { .. })
+            && self.exit_status != 0
+            && !self.interrupted
+        {
+            lines.extend(self.masked.iter().take(MOST_MASKED).map(Masked::to_string));
+        }
+        match &self.ending {
+            Ending::Limited { limit, bound } => {
+                let (name, option) = describe(*limit);
+                lines.push(format!("the {name} limit of {bound} ended the command; raise it with {option}, or under [limits] if a policy sets it"));
+            }
+            Ending::Failed { error } => lines.push(error.clone()),
+            _ => {}
+        }
+        lines.extend(self.problems.iter().cloned());
+        lines
+    }
+
+    pub(super) fn error_code(&self) -> Option<String> {
+        match &self.ending {
+            Ending::Exited if self.exit_status == 0 => None,
+            Ending::Exited => Some(format!("exit_{}", self.exit_status)),
+            Ending::Signalled { signal } => Some(format!("signal_{signal}")),
+            Ending::Limited { limit, .. } => Some(format!("limit_{}", json!(limit).as_str().unwrap_or_default())),
+            _ if self.exit_status == 127 => Some("not_found".into()),
+            _ => Some("not_started".into()),
+        }
+    }
+
+    /// What the `tool` record says besides its own fields.
+    pub(super) fn audit_fields(&self) -> Fields {
+        let refusal = |refusal: &sandbox::Refusal| json!({"action": refusal.action, "target": excerpt(&refusal.target), "rule": refusal.rule});
+        let fields = [
+            ("boundary", json!("jail")),
+            ("exitStatus", json!(self.exit_status)),
+            ("dryRun", json!(self.dry_run.then_some(true))),
+            ("error", json!(if let Ending::Failed { error } = &self.ending { Some(error) } else { None })),
+            ("refusals", self.refusals.iter().map(refusal).collect()),
+            ("held", json!(self.held)),
+            ("changes", json!(self.changes)),
+        ];
+        let is_said = |value: &Value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty());
+        fields.into_iter().filter(|(_, value)| is_said(value)).map(|(key, value)| (key.to_owned(), value)).collect()
+    }
+}
+
+/// A limit's name, and its option.
+fn describe(limit: Limit) -> (&'static str, &'static str) {
+    match limit {
+        Limit::Timeout => ("time", "--timeout"),
+        Limit::Memory => ("memory", "--memory"),
+        Limit::Processes => ("process", "--processes"),
+        Limit::CpuTime => ("CPU time", "--cpu-time"),
+        Limit::FileSize => ("file size", "--file-size"),
+        Limit::Output => ("output", "--output"),
+    }
+}
+
+fn bound(limit: Limit, limits: &Limits) -> String {
+    let time = |time: Option<Duration>| time.map(|time| humantime::format_duration(time).to_string());
+    let size = |bytes: Option<u64>| bytes.map(|bytes| ByteSize(bytes).to_string());
+    let text = match limit {
+        Limit::Timeout => time(limits.timeout),
+        Limit::Memory => size(limits.memory),
+        Limit::Processes => limits.processes.map(|count| count.to_string()),
+        Limit::CpuTime => time(limits.cpu_time),
+        Limit::FileSize => size(limits.file_size),
+        Limit::Output => size(limits.output),
+    };
+    text.unwrap_or_default()
+}

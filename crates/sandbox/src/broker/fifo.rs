@@ -1,0 +1,59 @@
+//! Opens a FIFO for writing on a thread of its own, because that waits for a reader.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::process::Pid;
+use toprope_sys::notify::{Listener, Trap};
+
+use super::Reply;
+use super::caller::Caller;
+use crate::error::errno;
+use crate::paths;
+
+/// The kernel's own "a signal came": it runs the handler, and then restarts the call or fails it.
+const ERESTARTSYS: Errno = Errno::from_raw_os_error(512);
+const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+
+pub struct Open {
+    pub fifo: OwnedFd,
+    pub flags: OFlags,
+}
+
+impl Open {
+    pub fn start(self, listener: Arc<Listener>, trap: Trap) -> Result<()> {
+        let answer = move || super::reply(&listener, &trap, self.wait(&listener, &trap));
+        std::thread::Builder::new().spawn(answer).map(drop).map_err(errno)
+    }
+
+    /// It polls, since a blocked open could not be given up when the caller is killed or interrupted.
+    fn wait(&self, listener: &Listener, trap: &Trap) -> Result<Reply> {
+        let caller = Caller::new(Pid::from_raw(trap.thread).ok_or(Errno::SRCH)?)?;
+        let flags = (self.flags & (OFlags::ACCMODE | OFlags::APPEND)) | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let mut pause = Duration::from_micros(100);
+        loop {
+            match rustix::fs::open(paths::by_descriptor(&self.fifo), flags, Mode::empty()) {
+                Err(Errno::NXIO) if !self.flags.contains(OFlags::NONBLOCK) => {}
+                opened => {
+                    let file = opened?;
+                    rustix::fs::fcntl_setfl(&file, self.flags & (OFlags::APPEND | OFlags::NONBLOCK))?;
+                    return Ok(Reply::File { file, close_on_exec: self.flags.contains(OFlags::CLOEXEC) });
+                }
+            }
+            std::thread::sleep(pause);
+            pause = LONGEST_PAUSE.min(pause * 2);
+            if !listener.is_waiting(trap.id) {
+                return Err(Errno::SRCH);
+            }
+            let [threads, own, shared, blocked] =
+                caller.status([("Threads", 10), ("SigPnd", 16), ("ShdPnd", 16), ("SigBlk", 16)])?;
+            if (own | shared) & !blocked != 0 {
+                // Another thread may be about to take a shared signal, and then the kernel would not translate.
+                return Err(if threads == 1 || own & !blocked != 0 { ERESTARTSYS } else { Errno::INTR });
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Whether a change to a resolved path may be made.
+
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use rustix::io::{Errno, Result};
+use toprope_policy::grant::{Barrier, Rights, beneath, protected};
+use toprope_policy::list;
+
+use super::Broker;
+use super::git::GitFile;
+use super::guards::Guards;
+use crate::channel::Message;
+use crate::paths;
+use crate::refusal::{Objection, right_name};
+use crate::view::{self, Cover, Node};
+
+/// On what terms a path may be changed.
+#[derive(Debug, Clone)]
+pub enum Leave {
+    /// It is the jail's own, and ends with the run.
+    Private,
+    /// It is the host's, so the change is recorded.
+    Granted,
+    /// A host program would load it, so its new content is judged before it gets there.
+    Checked(Check),
+}
+
+#[derive(Debug, Clone)]
+pub enum Check {
+    Git(GitFile),
+    /// What kind of protected file it is, in words.
+    Protected(String),
+}
+
+impl Check {
+    pub fn objection(&self, path: &Path) -> Objection {
+        match self {
+            Self::Protected(what) if what == protected::POLICY => Objection::of(&Barrier::Toprope, path),
+            Self::Protected(what) => Objection::protected(what).unless_granted(path),
+            Self::Git(file) => Objection::protected(file.what()).unless_granted(path),
+        }
+    }
+}
+
+impl Broker<'_, '_> {
+    pub(super) fn guards(&self) -> &Guards {
+        self.guards.get_or_init(|| Guards::survey(self.grant, self.view))
+    }
+
+    /// The terms for `path`, or why there are none. It reports nothing.
+    pub(super) fn consider(&self, needed: Rights, path: &Path) -> std::result::Result<Leave, Objection> {
+        match self.view.enclosing(path) {
+            Some((_, Node::Granted { .. } | Node::Awaited)) => {}
+            Some((_, Node::Scratch | Node::Cache | Node::File(_))) if !self.stands_in_for_host(path) => {
+                return Ok(Leave::Private);
+            }
+            Some((_, Node::Cover(Cover::Masked { .. } | Cover::Replaced(_))))
+                if !self.grant.rights(path).is_empty() =>
+            {
+                return Err(Objection::new("jail.secret", "it holds secrets, so the jail has only a masked copy")
+                    .unless_granted(path));
+            }
+            Some((_, Node::Cover(_))) => {
+                let barrier = self.grant.permits(Rights::READ | needed, path).err().unwrap_or(Barrier::Credentials);
+                return Err(Objection::of(&barrier, path));
+            }
+            _ => return Err(self.outside(path)),
+        }
+        match self.grant.permits(needed, path) {
+            Ok(()) => Ok(self.guards().check(self.grant, needed, path).map_or(Leave::Granted, Leave::Checked)),
+            Err(Barrier::Protected { what, .. }) => Ok(Leave::Checked(Check::Protected(what))),
+            // Git must be able to check out a tracked project policy.
+            Err(Barrier::Toprope) if self.grant.dirs.seal(path).is_none() => {
+                Ok(Leave::Checked(Check::Protected(protected::POLICY.into())))
+            }
+            Err(barrier) => Err(Objection::of(&barrier, path)),
+        }
+    }
+
+    pub(super) fn judge(&self, needed: Rights, path: &Path) -> Result<Leave> {
+        self.consider(needed, path).map_err(|objection| self.refuse(objection, &right_name(needed), path))
+    }
+
+    /// As [`Self::judge`], for a change that has no content to check. Returns whether to record it.
+    pub(super) fn judge_outright(&self, needed: Rights, action: &str, path: &Path) -> Result<bool> {
+        match self.consider(needed, path) {
+            Ok(Leave::Private) => Ok(false),
+            Ok(Leave::Granted) => Ok(true),
+            Ok(Leave::Checked(check)) => Err(self.refuse(check.objection(path), action, path)),
+            Err(objection) => Err(self.refuse(objection, action, path)),
+        }
+    }
+
+    /// Reports a refusal, and returns the error for the caller.
+    pub(super) fn refuse(&self, objection: Objection, action: &str, path: &Path) -> Errno {
+        let is_optional = list::section(view::DATA, "optional writes").any(|part| match part.strip_prefix('*') {
+            Some(part) => paths::bytes(path).contains_str(part),
+            None => beneath(path, Path::new(part)).is_some() && beneath(path, &self.grant.workspace).is_none(),
+        });
+        if !is_optional {
+            self.reporter.send(&Message::Refused(objection.to(action, path.display())));
+        }
+        Errno::ACCESS
+    }
+
+    /// The objection to a path that the grant does not hold.
+    pub(super) fn outside(&self, path: &Path) -> Objection {
+        let barrier = self.grant.dirs.seal(path).unwrap_or(Barrier::Outside);
+        // Only a path whose directory exists can be granted.
+        let grantable = path.ancestors().find(|path| path.parent().is_some_and(|dir| self.host_has(dir)));
+        Objection::of(&barrier, grantable.unwrap_or(path))
+    }
+
+    pub(super) fn host_has(&self, path: &Path) -> bool {
+        rustix::fs::statat(&self.host, paths::from_root(path), rustix::fs::AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    }
+
+    /// Whether `path` is in a directory that the jail has only because the workspace lies beneath it.
+    /// Whoever writes there means the host's directory, and must not be told that it worked.
+    fn stands_in_for_host(&self, path: &Path) -> bool {
+        path.parent().is_some_and(|dir| {
+            beneath(&self.grant.workspace, dir).is_some()
+                && self.view.enclosing(dir).is_some_and(|(scratch, _)| {
+                    beneath(dir, scratch).is_some_and(|rest| !matches!(paths::bytes(rest), [] | [b'.', ..]))
+                })
+        })
+    }
+
+    /// Something that must stay at its path, and that lies strictly beneath `dir`. Moving `dir`, or putting
+    /// a link or another directory there, would carry it away from its protection or bring in a substitute.
+    pub(super) fn anchor_beneath(&self, dir: &Path, recorded: bool) -> Option<PathBuf> {
+        let mut mounts = self.view.beneath(dir).filter(|(_, node)| !matches!(node, Node::File(_) | Node::Link(_)));
+        let guarded = || self.guards().anchors().find(|anchor| *anchor != dir && beneath(anchor, dir).is_some());
+        mounts.next().map(|(path, _)| path).or_else(|| recorded.then(guarded)?).map(Path::to_owned)
+    }
+
+    /// Refuses to move `path`, or to put anything but a new directory there, if it holds something protected.
+    pub(super) fn keep_in_place(&self, action: &str, path: &Path, recorded: bool) -> Result<()> {
+        if let Some(anchor) = self.anchor_beneath(path, recorded) {
+            let reason = format_args!("{} must stay where it is", anchor.display());
+            return Err(self.refuse(Objection::new("jail.protected", reason), action, path));
+        }
+        if recorded && path.file_name().is_some_and(protected::is_holder) && !self.grant.names(path, path) {
+            return Err(self.refuse(Objection::protected("the files in it").unless_granted(path), action, path));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,224 @@
+//! The write broker. It takes each call that would change a file, judges it, records what is about to be
+//! lost, and performs the call itself.
+//!
+//! A call is left to continue only where Landlock would refuse it if its path were swapped for a
+//! workspace path meanwhile. That holds for opens and for sockets, and for nothing else.
+
+mod attributes;
+pub mod call;
+mod caller;
+mod fifo;
+mod git;
+mod guards;
+mod hard_links;
+mod judge;
+mod names;
+mod open;
+mod record;
+mod remarks;
+mod rename;
+mod resolve;
+mod sockets;
+mod staging;
+
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::Mode;
+use rustix::io::{Errno, Result};
+use rustix::process::{Pid, Resource, Rlimit};
+use toprope_policy::grant::Grant;
+use toprope_provenance::Ledger;
+use toprope_sys::notify::{Answer, Listener, Trap};
+
+use call::Call;
+use caller::Caller;
+use record::Change;
+pub use record::Record;
+use resolve::{Names, Walk};
+
+use crate::Ending;
+use crate::channel::{Account, Reporter};
+use crate::init::{Admissions, Init};
+use crate::paths::Inode;
+use crate::refusal::Objection;
+use crate::view::View;
+
+/// Each remembered caller holds up to three descriptors.
+const MOST_CALLERS: usize = 64;
+
+/// How the broker ends a call that did not fail.
+enum Reply {
+    Done,
+    Continue,
+    File {
+        file: OwnedFd,
+        close_on_exec: bool,
+    },
+    /// The open of a FIFO, which waits for a reader.
+    Await(fifo::Open),
+}
+
+pub struct Broker<'a, 'journal> {
+    grant: &'a Grant,
+    view: &'a View,
+    reporter: &'a Reporter,
+    record: &'a Mutex<Record<'journal>>,
+    ledger: Ledger,
+    /// The host's root, to tell whether a path that the jail lacks is there.
+    host: OwnedFd,
+    admissions: Admissions,
+    names: Names,
+    unbrokered: Vec<PathBuf>,
+    callers: HashMap<i32, Rc<Caller>>,
+    umask: Option<Mode>,
+    guards: OnceCell<guards::Guards>,
+    /// Files that this run made, where that is not plain from the grant or from a name.
+    made: HashSet<Inode>,
+    hard_links: hard_links::Known,
+    staging: staging::Staging,
+    remarks: remarks::Remarks,
+}
+
+impl<'a, 'journal> Broker<'a, 'journal> {
+    pub fn new(
+        init: &Init<'a>,
+        reporter: &'a Reporter,
+        record: &'a Mutex<Record<'journal>>,
+        ledger: Ledger,
+        host: OwnedFd,
+        admissions: Admissions,
+    ) -> Result<Self> {
+        // The command has its own limits by now, and the broker holds descriptors on its behalf.
+        let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+        rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+        Ok(Self {
+            grant: init.grant,
+            view: init.view,
+            reporter,
+            record,
+            ledger,
+            host,
+            admissions,
+            names: Names::new()?,
+            unbrokered: init.view.unbrokered().map(Path::to_owned).collect(),
+            callers: HashMap::new(),
+            umask: None,
+            guards: OnceCell::new(),
+            made: HashSet::new(),
+            hard_links: Default::default(),
+            staging: Default::default(),
+            remarks: Default::default(),
+        })
+    }
+
+    /// Answers calls until no process is left to make one.
+    pub fn serve(&mut self, listener: Listener) -> Result<()> {
+        let listener = Arc::new(listener);
+        loop {
+            let trap = match listener.receive() {
+                Ok(trap) => trap,
+                Err(Errno::NOENT) if is_deserted(&listener) => return Ok(()),
+                Err(Errno::NOENT | Errno::INTR) => continue,
+                Err(error) => return Err(error),
+            };
+            self.settle_staged(false);
+            reply(&listener, &trap, self.handle(&trap));
+        }
+    }
+
+    /// Call it once every process of the command is gone.
+    pub fn finish(mut self, ending: Ending) -> Account {
+        let held = self.finish_staging();
+        // After an error the ledger trusts less, never more.
+        let _ = self.ledger.finish();
+        let authored = self.finish_remarks();
+        let touched = Record::lock(self.record).take_touched().into_iter().map(PathBuf::into_os_string).collect();
+        Account { ending, held, authored, touched }
+    }
+
+    fn handle(&mut self, trap: &Trap) -> Result<Reply> {
+        let caller = &*self.caller(trap.thread)?;
+        match call::decode(trap, caller)? {
+            Call::Open { at, flags, mode, resolve } => return self.open(caller, &at, flags, mode, resolve),
+            Call::Bind { socket, address } => return self.bind(caller, socket, &address),
+            Call::Connect { address } => return Ok(self.connect(caller, &address)),
+            Call::Truncate { at, length } => self.truncate(caller, &at, length),
+            Call::MakeDirectory { at, mode } => self.make_directory(caller, &at, mode),
+            Call::MakeNode { at, mode } => self.make_node(caller, &at, mode),
+            Call::Symlink { text, at } => self.symlink(caller, text, &at),
+            Call::Link { from, to } => self.link(caller, &from, &to),
+            Call::Remove { at, directory } => self.remove(caller, &at, directory),
+            Call::Rename { from, to, flags } => self.rename(caller, &from, &to, flags),
+            Call::Set(subject, attribute) => self.set(caller, &subject, &attribute),
+        }
+        .map(|()| Reply::Done)
+    }
+
+    fn caller(&mut self, thread: i32) -> Result<Rc<Caller>> {
+        if let Some(caller) = self.callers.get(&thread).filter(|caller| !caller.is_stale()) {
+            return Ok(caller.clone());
+        }
+        if self.callers.len() >= MOST_CALLERS {
+            self.callers.clear();
+        }
+        let caller = Rc::new(Caller::new(Pid::from_raw(thread).ok_or(Errno::SRCH)?)?);
+        self.callers.insert(thread, caller.clone());
+        Ok(caller)
+    }
+
+    fn walk<'w>(&'w self, caller: &'w Caller) -> Walk<'w> {
+        Walk::new(caller, &self.names)
+    }
+
+    /// Takes on the caller's umask, so that the kernel applies it, or a default ACL, as it would have.
+    fn adopt_umask(&mut self, caller: &Caller) -> Result<()> {
+        let umask = caller.umask()?;
+        if self.umask.replace(umask) != Some(umask) {
+            rustix::process::umask(umask);
+        }
+        Ok(())
+    }
+
+    /// Records a change that is about to be made to a granted path. An error refuses the change.
+    fn note(&mut self, change: Change, path: &Path) -> Result<()> {
+        let other = match change {
+            Change::LinkFrom(other) | Change::RenameFrom(other) | Change::ExchangeWith(other) => Some(other),
+            _ => None,
+        };
+        other.into_iter().chain([path]).try_for_each(|path| self.note_refs(path))?;
+        let recorded = Record::lock(self.record).before(change, path);
+        recorded.map_err(|error| {
+            self.refuse(Objection::new("journal", &error).unless("do as that says, and run again"), "change", path);
+            Errno::from_raw_os_error(error.errno())
+        })
+    }
+}
+
+fn is_deserted(listener: &Listener) -> bool {
+    let mut state = [PollFd::new(listener, PollFlags::IN)];
+    rustix::event::poll(&mut state, Some(&Default::default())).is_ok() && state[0].revents().contains(PollFlags::HUP)
+}
+
+/// A failure to answer means only that the caller was killed.
+fn reply(listener: &Arc<Listener>, trap: &Trap, reply: Result<Reply>) {
+    let answer = match reply {
+        Ok(Reply::Done) => Ok(Answer::Return(0)),
+        Ok(Reply::Continue) => Ok(Answer::Continue),
+        // The broker's copy closes before the answer, or running the file could fail with ETXTBSY.
+        Ok(Reply::File { file, close_on_exec }) => {
+            listener.add_descriptor(trap.id, file, close_on_exec).map(|number| Answer::Return(number.into()))
+        }
+        Ok(Reply::Await(open)) => match open.start(listener.clone(), *trap) {
+            Ok(()) => return,
+            Err(error) => Err(error),
+        },
+        Err(error) => Err(error),
+    };
+    let _ = listener.answer(trap.id, answer.unwrap_or_else(|error| Answer::Fail(error.raw_os_error())));
+}

@@ -1,0 +1,239 @@
+//! Making and removing names.
+
+use std::os::fd::AsFd;
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, StatxFlags};
+use rustix::io::{Errno, Result};
+use toprope_policy::grant::{Rights, protected};
+
+use super::Broker;
+use super::call::{At, Subject};
+use super::caller::Caller;
+use super::git::GitFile;
+use super::judge::{Check, Leave};
+use super::open::without_privilege;
+use super::record::Change;
+use super::resolve::{Entry, Place};
+use crate::paths::{self, Inode};
+use crate::view::Node;
+use crate::{Version, VersionKind};
+
+impl Broker<'_, '_> {
+    /// The entry that a call is about to make. Only a `directory` may be written with a slash.
+    pub(super) fn vacancy(&mut self, caller: &Caller, at: &At, directory: bool) -> Result<Entry> {
+        let entry = self.walk(caller).entry(at).inspect_err(|&error| self.remark_unresolved(caller, at, error))?;
+        match entry.stat {
+            Some(_) => Err(Errno::EXIST),
+            None if entry.slash && !directory => Err(Errno::NOENT),
+            None => Ok(entry),
+        }
+    }
+
+    /// Call it before a granted `entry` is created.
+    pub(super) fn announce(&mut self, entry: &Entry) -> Result<()> {
+        self.before_arrival(entry)?;
+        self.note(Change::Create, &entry.path)
+    }
+
+    /// Call it once a granted `entry` has been created or replaced.
+    pub(super) fn after_arrival(&mut self, entry: &Entry) {
+        self.remark_authored(&entry.path);
+        if !self.grant.rights(&entry.path).contains(Rights::WRITE) {
+            let stat = rustix::fs::statat(&entry.dir, &entry.name, AtFlags::SYMLINK_NOFOLLOW);
+            self.made.extend(stat.iter().map(Inode::of));
+        }
+    }
+
+    /// If `entry` is a granted path that the jail has been waiting for, has it made. Returns whether it was.
+    pub(super) fn admit(&self, entry: &Entry, kind: FileType, mode: Mode) -> Result<bool> {
+        match self.view.enclosing(&entry.path) {
+            Some((path, Node::Awaited)) if path == entry.path => match kind {
+                FileType::RegularFile | FileType::Directory => {
+                    self.admissions.request(self.view, path, kind, mode).map(|()| true)
+                }
+                _ => Err(Errno::XDEV),
+            },
+            _ => Ok(false),
+        }
+    }
+
+    pub(super) fn make_directory(&mut self, caller: &Caller, at: &At, mode: u32) -> Result<()> {
+        let entry = self.vacancy(caller, at, true)?;
+        let leave = self.judge(Rights::CREATE, &entry.path)?;
+        match &leave {
+            Leave::Private => self.remark_private(&entry.path),
+            // An empty directory runs nothing, but one called "toprope.toml" would stop every later run.
+            Leave::Checked(check @ Check::Protected(what)) if what == protected::POLICY => {
+                return Err(self.refuse(check.objection(&entry.path), "create", &entry.path));
+            }
+            _ => self.announce(&entry)?,
+        }
+        self.adopt_umask(caller)?;
+        let mode = Mode::from_raw_mode(mode);
+        if !self.admit(&entry, FileType::Directory, mode)? {
+            rustix::fs::mkdirat(&entry.dir, &entry.name, mode)?;
+        }
+        match leave {
+            Leave::Private => Ok(()),
+            _ if paths::is_named(&entry.path, ".git") => self.note_birth(&entry.path),
+            _ => {
+                self.after_arrival(&entry);
+                Ok(())
+            }
+        }
+    }
+
+    pub(super) fn make_node(&mut self, caller: &Caller, at: &At, mode: u32) -> Result<()> {
+        let kind = match FileType::from_raw_mode(mode) {
+            FileType::Unknown if mode & libc::S_IFMT == 0 => FileType::RegularFile,
+            FileType::Unknown | FileType::Symlink => return Err(Errno::INVAL),
+            FileType::Directory => return Err(Errno::PERM),
+            kind => kind,
+        };
+        let entry = self.vacancy(caller, at, false)?;
+        if matches!(kind, FileType::BlockDevice | FileType::CharacterDevice) {
+            return Err(Errno::PERM);
+        }
+        let mode = without_privilege(Mode::from_raw_mode(mode));
+        self.make_special(caller, &entry, || rustix::fs::mknodat(&entry.dir, &entry.name, kind, mode, 0))
+    }
+
+    /// Has `make` create a file that has no content to check.
+    pub(super) fn make_special(
+        &mut self,
+        caller: &Caller,
+        entry: &Entry,
+        make: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let recorded = self.judge_outright(Rights::CREATE, "create", &entry.path)?;
+        self.admit(entry, FileType::Unknown, Mode::empty())?;
+        if recorded {
+            self.announce(entry)?;
+        }
+        self.adopt_umask(caller)?;
+        make()?;
+        if recorded {
+            self.after_arrival(entry);
+        }
+        Ok(())
+    }
+
+    /// The terms for a link at `entry`. One where `.claude` would be leads to protected files too.
+    pub(super) fn judge_link(&self, needed: Rights, entry: &Entry) -> Result<Leave> {
+        let leave = self.judge(needed, &entry.path)?;
+        let is_holder =
+            entry.path.file_name().is_some_and(protected::is_holder) && !self.grant.names(&entry.path, &entry.path);
+        match leave {
+            Leave::Granted if is_holder => Ok(Leave::Checked(Check::Protected("the files that it leads to".into()))),
+            Leave::Checked(_) => Ok(leave),
+            _ => self.keep_in_place("make a link at", &entry.path, matches!(leave, Leave::Granted)).map(|()| leave),
+        }
+    }
+
+    pub(super) fn symlink(&mut self, caller: &Caller, text: Vec<u8>, at: &At) -> Result<()> {
+        if text.is_empty() {
+            return Err(Errno::NOENT);
+        }
+        let entry = self.vacancy(caller, at, false)?;
+        self.admit(&entry, FileType::Symlink, Mode::empty())?;
+        match self.judge_link(Rights::CREATE, &entry)? {
+            Leave::Private => {}
+            Leave::Granted => self.announce(&entry)?,
+            Leave::Checked(check) => {
+                return self.offer(&entry, &check, Version { kind: VersionKind::Symlink, bytes: text }, None);
+            }
+        }
+        rustix::fs::symlinkat(&text, &entry.dir, &entry.name)
+    }
+
+    pub(super) fn link(&mut self, caller: &Caller, from: &Subject, to: &At) -> Result<()> {
+        let source = match self.walk(caller).subject(from)? {
+            Place::Entry(entry) => entry.object()?,
+            Place::Object(object) => object,
+        };
+        let entry = self.vacancy(caller, to, false)?;
+        if let Some(path) = source.path.as_ref().filter(|path| self.is_covered(path)) {
+            self.judge_outright(Rights::WRITE, "link", path)?;
+        }
+        same_mount(&source.file, &entry.dir)?;
+        self.admit(&entry, FileType::Unknown, Mode::empty())?;
+        let kind = paths::kind(&source.stat);
+        if kind == FileType::Directory {
+            return Err(Errno::PERM);
+        }
+        // The new name would be a way to write to it.
+        match &source.path {
+            Some(path) => drop(self.judge_outright(self.right_over(&source), "link", path)?),
+            None if self.is_loose(&source) => {}
+            None => return Err(self.refuse_unnamed("link", &source)),
+        }
+        let leave = match kind {
+            FileType::Symlink => self.judge_link(Rights::CREATE, &entry)?,
+            _ => self.judge(Rights::CREATE, &entry.path)?,
+        };
+        match &leave {
+            Leave::Private => {}
+            Leave::Granted => {
+                self.before_arrival(&entry)?;
+                self.note(source.path.as_deref().map_or(Change::Create, Change::LinkFrom), &entry.path)?;
+                self.hard_links.before_link(&source.stat);
+            }
+            Leave::Checked(check) => {
+                let version = self.read_object(&source.file, &entry.path)?;
+                return self.offer(&entry, check, version, None);
+            }
+        }
+        rustix::fs::linkat(CWD, paths::by_descriptor(&source.file), &entry.dir, &entry.name, AtFlags::SYMLINK_FOLLOW)
+    }
+
+    pub(super) fn remove(&mut self, caller: &Caller, at: &At, directory: bool) -> Result<()> {
+        let entry = self.walk(caller).entry(at)?;
+        let was_held = !directory && self.staging.drop_held(&entry.path);
+        if entry.stat.is_none() {
+            return if was_held { Ok(()) } else { Err(Errno::NOENT) };
+        }
+        let flags = if directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        if entry.is_dots() {
+            return rustix::fs::unlinkat(&entry.dir, entry.written(), flags);
+        }
+        match (directory, entry.is_directory()) {
+            (false, true) => return Err(Errno::ISDIR),
+            (true, false) => return Err(Errno::NOTDIR),
+            (false, false) if entry.slash => return Err(Errno::NOTDIR),
+            _ => {}
+        }
+        match self.judge(Rights::DELETE, &entry.path)? {
+            Leave::Private => return rustix::fs::unlinkat(&entry.dir, &entry.name, flags),
+            _ if self.is_mount_point(&entry) => return Err(Errno::BUSY),
+            Leave::Checked(check @ Check::Git(GitFile::Pointer)) if !directory => {
+                return Err(self.refuse(check.objection(&entry.path), "delete", &entry.path));
+            }
+            // Only an empty one can go.
+            _ if directory => {}
+            Leave::Checked(check) => self.before_protected_removal(caller, &entry, Some(&check))?,
+            Leave::Granted if protected::find(&entry.path, &self.grant.workspace, &self.grant.dirs.home).is_some() => {
+                self.before_protected_removal(caller, &entry, None)?;
+            }
+            Leave::Granted => {}
+        }
+        self.note(Change::Remove, &entry.path)?;
+        rustix::fs::unlinkat(&entry.dir, &entry.name, flags)
+    }
+
+    fn is_covered(&self, path: &std::path::Path) -> bool {
+        matches!(self.view.enclosing(path), Some((_, Node::Cover(_))))
+    }
+
+    /// The kernel would refuse to move or remove it, but only after the journal had acted on the host's file.
+    pub(super) fn is_mount_point(&self, entry: &Entry) -> bool {
+        self.view
+            .enclosing(&entry.path)
+            .is_some_and(|(path, node)| path == entry.path && !matches!(node, Node::File(_)))
+    }
+}
+
+/// Fails as the kernel would, so that the caller falls back to copying before anything is judged or recorded.
+pub fn same_mount(a: impl AsFd, b: impl AsFd) -> Result<()> {
+    let mount = |file| rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).map(|stat| stat.stx_mnt_id);
+    if mount(a.as_fd())? == mount(b.as_fd())? { Ok(()) } else { Err(Errno::XDEV) }
+}

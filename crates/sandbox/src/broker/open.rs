@@ -1,0 +1,217 @@
+//! Opening a file for writing.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::io::{Errno, Result};
+use toprope_policy::grant::{Rights, beneath};
+
+use super::call::{At, WRITING};
+use super::caller::Caller;
+use super::judge::Leave;
+use super::record::Change;
+use super::resolve::{Entry, Object, Place};
+use super::{Broker, Reply, fifo};
+use crate::paths::{self, Inode};
+use crate::refusal::Objection;
+
+/// What a process may set about itself. The rest of /proc stays closed, since root could change the host through it.
+const OWN_SETTINGS: [&str; 4] = ["comm", "oom_score_adj", "coredump_filter", "clear_refs"];
+
+impl Broker<'_, '_> {
+    pub(super) fn open(
+        &mut self,
+        caller: &Caller,
+        at: &At,
+        flags: OFlags,
+        mode: u32,
+        resolve: ResolveFlags,
+    ) -> Result<Reply> {
+        // The kernel can fail a call as well as the broker could, and with the right error.
+        let is_unnamed = flags.contains(OFlags::TMPFILE);
+        let cannot_write = !flags.intersects(WRITING) || flags.contains(OFlags::PATH);
+        if cannot_write || (flags.contains(OFlags::DIRECTORY) && !is_unnamed) || at.path == b"/dev/null" {
+            return Ok(Reply::Continue);
+        }
+        let exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
+        let follow = !flags.contains(OFlags::NOFOLLOW) && !exclusive;
+        let place = self.walk(caller).restrict(at, resolve, follow).and_then(|mut walk| walk.place(at, follow));
+        let place = place.inspect_err(|&error| self.remark_unresolved(caller, at, error))?;
+        let path = match &place {
+            Place::Entry(entry) => Some(&entry.path),
+            Place::Object(object) => object.path.as_ref(),
+        };
+        if let Some(path) = path.filter(|path| self.unbrokered.iter().any(|dir| beneath(path, dir).is_some())) {
+            self.remark_private(path);
+            return Ok(Reply::Continue);
+        }
+        let mode = Mode::from_raw_mode(mode);
+        let file = match place {
+            Place::Entry(entry) if is_unnamed => self.open_unnamed(caller, &entry.object()?, flags, mode)?,
+            Place::Object(dir) if is_unnamed => self.open_unnamed(caller, &dir, flags, mode)?,
+            Place::Entry(entry) if entry.slash => return Ok(Reply::Continue),
+            Place::Entry(entry) if entry.stat.is_none() => match self.create(caller, entry, flags, mode) {
+                // A program on the host was quicker.
+                Err(Errno::EXIST) if !exclusive => return self.open(caller, at, flags - OFlags::CREATE, 0, resolve),
+                other => other?,
+            },
+            _ if exclusive || !flags.intersects(OFlags::ACCMODE | OFlags::TRUNC) => return Ok(Reply::Continue),
+            Place::Entry(entry) => return self.open_existing(entry.object()?, flags),
+            Place::Object(object) => return self.open_existing(object, flags),
+        };
+        Ok(hand_over(file, flags))
+    }
+
+    pub(super) fn truncate(&mut self, caller: &Caller, at: &At, length: i64) -> Result<()> {
+        let length = u64::try_from(length).map_err(|_| Errno::INVAL)?;
+        let object = match self.walk(caller).place(at, true)? {
+            Place::Entry(entry) => entry.object()?,
+            Place::Object(object) => object,
+        };
+        match paths::kind(&object.stat) {
+            FileType::RegularFile if self.grant.limits.file_size.is_some_and(|most| length > most) => Err(Errno::FBIG),
+            FileType::RegularFile => match self.open_existing(object, OFlags::WRONLY)? {
+                Reply::File { file, .. } => rustix::fs::ftruncate(file, length),
+                _ => Err(Errno::ACCESS),
+            },
+            FileType::Directory => Err(Errno::ISDIR),
+            _ => Err(Errno::INVAL),
+        }
+    }
+
+    fn create(&mut self, caller: &Caller, entry: Entry, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+        if !flags.contains(OFlags::CREATE) && self.staging.held(&entry.path).is_none() {
+            return Err(Errno::NOENT);
+        }
+        let leave = self.judge(Rights::CREATE, &entry.path)?;
+        self.adopt_umask(caller)?;
+        let mode = match leave {
+            Leave::Private => {
+                self.remark_private(&entry.path);
+                mode
+            }
+            Leave::Granted => {
+                self.announce(&entry)?;
+                without_privilege(mode)
+            }
+            Leave::Checked(_) => {
+                rustix::fs::accessat(&entry.dir, ".", Access::WRITE_OK, AtFlags::EACCESS)?;
+                return self.stage(entry, flags, without_privilege(mode));
+            }
+        };
+        let file = match self.admit(&entry, FileType::RegularFile, mode)? {
+            true => reopen(&entry.object()?, flags)?,
+            false => {
+                let flags = flags | OFlags::EXCL | OFlags::CLOEXEC;
+                rustix::fs::openat2(&entry.dir, &entry.name, flags, mode, ResolveFlags::NO_SYMLINKS)?
+            }
+        };
+        if matches!(leave, Leave::Granted) {
+            self.after_arrival(&entry);
+        }
+        Ok(file)
+    }
+
+    fn open_unnamed(&mut self, caller: &Caller, dir: &Object, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+        if paths::kind(&dir.stat) != FileType::Directory {
+            return Err(Errno::NOTDIR);
+        }
+        // It has no name until it is linked, and the link is judged.
+        self.judge(Rights::CREATE, &dir.path.as_ref().ok_or(Errno::NOENT)?.join("(unnamed)"))?;
+        self.adopt_umask(caller)?;
+        let file = rustix::fs::openat(&dir.file, ".", flags | OFlags::CLOEXEC, without_privilege(mode))?;
+        self.made.insert(Inode::of(&rustix::fs::fstat(&file)?));
+        Ok(file)
+    }
+
+    fn open_existing(&mut self, mut object: Object, flags: OFlags) -> Result<Reply> {
+        let kind = paths::kind(&object.stat);
+        if !matches!(kind, FileType::RegularFile | FileType::Fifo) || is_stream(&object.stat) {
+            return Ok(Reply::Continue);
+        }
+        let Some(path) = object.path.clone() else {
+            return match kind == FileType::RegularFile && self.is_loose(&object) {
+                true => Ok(hand_over(reopen(&object, flags)?, flags)),
+                false => Ok(Reply::Continue),
+            };
+        };
+        if is_own_setting(&path) {
+            return Ok(hand_over(reopen(&object, flags)?, flags));
+        }
+        let appends = flags.contains(OFlags::APPEND) && !flags.contains(OFlags::TRUNC);
+        let append_only = appends && self.consider(self.right_over(&object), &path).is_err();
+        let needed = if append_only && self.grant.rights(&path).contains(Rights::APPEND) {
+            Rights::APPEND
+        } else {
+            self.right_over(&object)
+        };
+        let leave = self.judge(needed, &path)?;
+        if kind == FileType::Fifo {
+            return Ok(Reply::Await(fifo::Open { fifo: object.file, flags }));
+        }
+        if !matches!(leave, Leave::Private) {
+            // A call that must fail should cost no copy.
+            rustix::fs::accessat(
+                rustix::fs::CWD,
+                paths::by_descriptor(&object.file),
+                Access::WRITE_OK,
+                AtFlags::EACCESS,
+            )?;
+        }
+        match leave {
+            Leave::Private => self.remark_private(&path),
+            Leave::Granted => {
+                object = self.detach_from_unseen_names(object, &path)?;
+                self.note(if append_only { Change::AppendOnly } else { Change::Write }, &path)?;
+                self.remark_authored(&path);
+            }
+            Leave::Checked(_) => {
+                return Ok(hand_over(self.stage(Entry::at(&path)?, flags, Mode::RUSR | Mode::WUSR)?, flags));
+            }
+        }
+        Ok(hand_over(reopen(&object, flags)?, flags))
+    }
+
+    /// The right that changing `object` needs. Whoever may create a file may also fill it.
+    pub(super) fn right_over(&self, object: &Object) -> Rights {
+        if self.made.contains(&Inode::of(&object.stat)) { Rights::CREATE } else { Rights::WRITE }
+    }
+
+    /// Whether a file that has no name in the jail is nobody else's either.
+    pub(super) fn is_loose(&self, object: &Object) -> bool {
+        (object.stat.st_nlink == 0 && !is_stream(&object.stat)) || self.made.contains(&Inode::of(&object.stat))
+    }
+
+    pub(super) fn refuse_unnamed(&self, action: &str, object: &Object) -> Errno {
+        let name = self.names.of(&object.file).unwrap_or_default();
+        self.refuse(Objection::new("jail.outside", "it is open, but not under a name that is granted"), action, &name)
+    }
+}
+
+fn hand_over(file: OwnedFd, flags: OFlags) -> Reply {
+    Reply::File { file, close_on_exec: flags.contains(OFlags::CLOEXEC) }
+}
+
+/// Opens the very file that was judged, whatever has its name by now.
+fn reopen(object: &Object, flags: OFlags) -> Result<OwnedFd> {
+    let flags = (flags - OFlags::CREATE - OFlags::EXCL - OFlags::NOFOLLOW) | OFlags::CLOEXEC;
+    rustix::fs::open(paths::by_descriptor(&object.file), flags, Mode::empty())
+}
+
+/// A program that runs as its owner would let other users of the machine act as this one.
+pub fn without_privilege(mode: Mode) -> Mode {
+    mode - Mode::SUID - Mode::SGID
+}
+
+/// Whether it is the run's standard output or error, which the caller opened for it.
+fn is_stream(stat: &Stat) -> bool {
+    let is_same = |stream| rustix::fs::fstat(stream).is_ok_and(|stream| Inode::of(&stream) == Inode::of(stat));
+    is_same(rustix::stdio::stdout()) || is_same(rustix::stdio::stderr())
+}
+
+fn is_own_setting(path: &Path) -> bool {
+    let process = beneath(path, Path::new("/proc")).and_then(|rest| rest.iter().next()?.to_str()?.parse::<u32>().ok());
+    OWN_SETTINGS.iter().any(|name| path.ends_with(name))
+        && process.is_some_and(|process| !Path::new(&format!("/proc/self/task/{process}")).exists())
+}

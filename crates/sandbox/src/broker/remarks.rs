@@ -1,0 +1,113 @@
+//! What the broker notices on the way, and can judge only when the run is over.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::io::Errno;
+use sha2::{Digest, Sha256};
+use toprope_policy::grant::{beneath, protected};
+use toprope_secrets::FileKind;
+
+use super::Broker;
+use super::call::At;
+use super::caller::Caller;
+use crate::channel::Message;
+use crate::paths::{self, Inode};
+use crate::refusal::Objection;
+use crate::view::{self, Node};
+
+/// Bounds each kind of remark.
+const MOST: usize = 256;
+/// Linux gives a server that asks for any port one from here up.
+const FIRST_EPHEMERAL_PORT: u16 = 32768;
+
+#[derive(Default)]
+pub struct Remarks {
+    /// Paths that the command tried to write, in directories that only the host has.
+    strays: BTreeSet<PathBuf>,
+    /// Files in the private home that the command seems to mean to keep.
+    doomed: BTreeSet<PathBuf>,
+    /// Files with a secret file's name that the command wrote.
+    authored: HashMap<Inode, OwnedFd>,
+    dialled_ports: BTreeSet<u16>,
+    pub bound_ports: HashSet<u16>,
+    pub bound_paths: HashSet<PathBuf>,
+}
+
+impl Broker<'_, '_> {
+    /// A path that does not resolve in the jail may be one that the jail hides.
+    pub(super) fn remark_unresolved(&mut self, caller: &Caller, at: &At, error: Errno) {
+        if error != Errno::NOENT || self.remarks.strays.len() >= MOST {
+            return;
+        }
+        let Some(trace) = self.walk(caller).literal(at).ok().and_then(|path| paths::trace(&path)) else { return };
+        let is_shown =
+            matches!(self.view.enclosing(&trace.end), Some((_, Node::Granted { .. } | Node::Cache | Node::Proc)));
+        if !is_shown && trace.end.parent().is_some_and(|dir| self.host_has(dir)) {
+            self.remarks.strays.insert(trace.end);
+        }
+    }
+
+    /// Tools keep their own files under names with a dot. Any other file in the home directory is the user's.
+    pub(super) fn remark_private(&mut self, path: &Path) {
+        let dirs = &self.grant.dirs;
+        let is_in_home = path.parent() == Some(&dirs.home) && !self.is_tools(path);
+        let is_special = || {
+            dirs.seal(path).is_some()
+                || protected::find(path, &self.grant.workspace, &dirs.home).is_some_and(|found| !found.nested)
+        };
+        if self.remarks.doomed.len() < MOST && beneath(path, &dirs.home).is_some() && (is_in_home || is_special()) {
+            self.remarks.doomed.insert(path.to_owned());
+        }
+    }
+
+    fn is_tools(&self, path: &Path) -> bool {
+        beneath(path, &self.grant.dirs.home)
+            .is_some_and(|rest| paths::bytes(rest).starts_with(b".") || rest.starts_with("go"))
+    }
+
+    pub(super) fn remark_authored(&mut self, path: &Path) {
+        if path.file_name().and_then(FileKind::of).is_some()
+            && self.remarks.authored.len() < MOST
+            && let Ok(file) = paths::open_exact(rustix::fs::CWD, path)
+            && let Ok(stat) = rustix::fs::fstat(&file)
+        {
+            self.remarks.authored.insert(Inode::of(&stat), file);
+        }
+    }
+
+    pub(super) fn remark_dialled(&mut self, port: u16) {
+        if self.remarks.dialled_ports.len() < MOST {
+            self.remarks.dialled_ports.insert(port);
+        }
+    }
+
+    /// Reports what turned out to matter. Returns the digests of the authored files.
+    pub(super) fn finish_remarks(&self) -> Vec<[u8; 32]> {
+        let Remarks { strays, doomed, authored, dialled_ports, bound_ports, .. } = &self.remarks;
+        // If the directory is there by now, the command made it and went on.
+        for path in strays.iter().filter(|path| path.parent().is_some_and(|dir| !dir.exists())) {
+            if self.is_tools(path) && self.grant.dirs.seal(path).is_none() {
+                self.reporter.send(&Message::Suspected(self.outside(path).to("write", path.display())));
+            } else {
+                self.refuse(self.outside(path), "write", path);
+            }
+        }
+        for path in doomed.iter().filter(|path| paths::lstat(path).is_ok()) {
+            self.refuse(self.outside(path), "keep", path);
+        }
+        let was_served = |port: u16| {
+            [0, 53].contains(&port)
+                || bound_ports.contains(&port)
+                || (port >= FIRST_EPHEMERAL_PORT && bound_ports.contains(&0))
+        };
+        for port in dialled_ports.iter().filter(|port| !was_served(**port)) {
+            let objection = Objection::new("jail.network", "the jail has its own loopback, and nothing listens there");
+            let objection = objection.unless("start the server in the same command");
+            self.reporter.send(&Message::Suspected(objection.to("connect to", format_args!("localhost:{port}"))));
+        }
+        let read = |file| toprope_git::file::read(&paths::by_descriptor(file), view::SECRET_SIZE_LIMIT).ok();
+        authored.values().filter_map(read).map(|content| Sha256::digest(content).into()).collect()
+    }
+}

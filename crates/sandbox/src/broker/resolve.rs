@@ -1,0 +1,287 @@
+//! Resolves a path as the caller would, to a directory descriptor and a name.
+//!
+//! The broker then judges the place that the descriptor really is, and acts through the same descriptor.
+//! Nothing in the jail can move it in between, because moves also wait for the broker.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, Stat};
+use rustix::io::{Errno, Result};
+
+use super::call::{At, Subject};
+use super::caller::Caller;
+use crate::paths::{self, Inode, MOST_LINKS};
+
+const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const DIRECTORY: OFlags = HANDLE.union(OFlags::DIRECTORY);
+
+/// A name in a directory.
+pub struct Entry {
+    pub dir: OwnedFd,
+    /// One component, which may be `.` or `..`.
+    pub name: Vec<u8>,
+    /// The path ended with a slash, so it must be a directory.
+    pub slash: bool,
+    /// Where it is in the jail, through no link.
+    pub path: PathBuf,
+    /// What is there now.
+    pub stat: Option<Stat>,
+}
+
+impl Entry {
+    /// The entry at `path`, which must lead through no link.
+    pub fn at(path: &Path) -> Result<Self> {
+        let (dir, name) = path.parent().zip(path.file_name()).ok_or(Errno::BUSY)?;
+        Self::new(paths::open_exact(CWD, dir)?, dir, name.as_encoded_bytes(), false)
+    }
+
+    pub fn new(dir: OwnedFd, dir_path: &Path, name: &[u8], slash: bool) -> Result<Self> {
+        let stat = match rustix::fs::statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => None,
+            other => Some(other?),
+        };
+        let path = match name {
+            b"." | b".." => paths::tidy(&dir_path.join(paths::of(name))),
+            _ => dir_path.join(paths::of(name)),
+        };
+        Ok(Self { dir, name: name.to_owned(), slash, path, stat })
+    }
+
+    pub fn kind(&self) -> Option<FileType> {
+        self.stat.as_ref().map(paths::kind)
+    }
+
+    pub fn is_directory(&self) -> bool {
+        self.kind() == Some(FileType::Directory)
+    }
+
+    /// It is `.` or `..`, which no call can make, move or remove.
+    pub fn is_dots(&self) -> bool {
+        matches!(self.name.as_slice(), b"." | b"..")
+    }
+
+    /// The name as the caller wrote it, so that the kernel gives the same errors.
+    pub fn written(&self) -> Vec<u8> {
+        [self.name.as_slice(), if self.slash { b"/" } else { b"" }].concat()
+    }
+
+    pub fn object(&self) -> Result<Object> {
+        let flags = if self.slash { DIRECTORY } else { HANDLE } | OFlags::NOFOLLOW;
+        let file = rustix::fs::openat(&self.dir, &self.name, flags, Mode::empty())?;
+        Ok(Object { stat: rustix::fs::fstat(&file)?, file, path: Some(self.path.clone()) })
+    }
+}
+
+/// An existing file.
+pub struct Object {
+    pub file: OwnedFd,
+    pub stat: Stat,
+    /// `None` if the jail has no name for it: it is deleted, a pipe, or a stream from outside.
+    pub path: Option<PathBuf>,
+}
+
+/// Where a path ends.
+pub enum Place {
+    Entry(Entry),
+    /// At an open file, through a link in /proc.
+    Object(Object),
+}
+
+enum Link {
+    Text(Vec<u8>),
+    Open(OwnedFd),
+}
+
+/// Tells the paths of the broker's own descriptors.
+pub struct Names(OwnedFd);
+
+impl Names {
+    pub fn new() -> Result<Self> {
+        rustix::fs::openat(CWD, "/proc/self/fd", DIRECTORY, Mode::empty()).map(Self)
+    }
+
+    pub fn of(&self, file: impl AsFd) -> Result<PathBuf> {
+        let number = rustix::path::DecInt::new(file.as_fd().as_raw_fd());
+        let text = rustix::fs::readlinkat(&self.0, number, Vec::with_capacity(256))?;
+        Ok(paths::of(text.as_bytes()).to_owned())
+    }
+
+    /// The kernel also gives names to deleted files and to those on the host's mounts, so a name
+    /// counts only if the same file is there in the jail.
+    pub fn object(&self, file: OwnedFd) -> Result<Object> {
+        let (stat, path) = (rustix::fs::fstat(&file)?, self.of(&file)?);
+        let is_there =
+            path.is_absolute() && paths::lstat(&path).is_ok_and(|there| Inode::of(&there) == Inode::of(&stat));
+        Ok(Object { file, stat, path: is_there.then_some(path) })
+    }
+}
+
+/// One resolution.
+pub struct Walk<'a> {
+    caller: &'a Caller,
+    names: &'a Names,
+    /// What `/` means, under `RESOLVE_IN_ROOT`.
+    root: Option<OwnedFd>,
+    links: usize,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(caller: &'a Caller, names: &'a Names) -> Self {
+        Self { caller, names, root: None, links: 0 }
+    }
+
+    /// Applies the restrictions of `openat2`. They are the caller's own, so the kernel can try them first.
+    pub fn restrict(mut self, at: &At, resolve: ResolveFlags, follow: bool) -> Result<Self> {
+        if resolve.is_empty() {
+            return Ok(self);
+        }
+        let in_root = resolve.contains(ResolveFlags::IN_ROOT);
+        let start = self.caller.file(if at.path.starts_with(b"/") && !in_root { libc::AT_FDCWD } else { at.dir })?;
+        let flags = if follow { HANDLE } else { HANDLE | OFlags::NOFOLLOW };
+        match rustix::fs::openat2(&start, &at.path, flags, Mode::empty(), resolve | ResolveFlags::NO_MAGICLINKS) {
+            Ok(_) | Err(Errno::NOENT) => self.root = in_root.then_some(start),
+            Err(error) => return Err(error),
+        }
+        Ok(self)
+    }
+
+    /// The last component of `at`, not followed.
+    pub fn entry(&mut self, at: &At) -> Result<Entry> {
+        if at.path.is_empty() {
+            return Err(Errno::NOENT);
+        }
+        let start = (!at.path.starts_with(b"/")).then(|| self.caller.file(at.dir)).transpose()?;
+        self.entry_from(start, &at.path)
+    }
+
+    pub fn place(&mut self, at: &At, follow: bool) -> Result<Place> {
+        if let Some(place) = self.own_descriptor(at).filter(|_| follow && self.root.is_none()) {
+            return place;
+        }
+        let mut entry = self.entry(at)?;
+        while (follow || entry.slash) && entry.kind() == Some(FileType::Symlink) {
+            let slash = entry.slash;
+            entry = match self.link(entry.dir.as_fd(), &entry.name)? {
+                Link::Text(text) => self.entry_from(Some(entry.dir), &text)?,
+                Link::Open(file) if !slash => return self.names.object(file).map(Place::Object),
+                Link::Open(file) => self.entry_from(Some(file), b".")?,
+            };
+            entry.slash |= slash;
+        }
+        Ok(Place::Entry(entry))
+    }
+
+    pub fn subject(&mut self, subject: &Subject) -> Result<Place> {
+        match *subject {
+            Subject::Path { ref at, follow } => self.place(at, follow),
+            Subject::Descriptor { number, handle } => {
+                let file = self.caller.file(number)?;
+                if !handle && rustix::fs::fcntl_getfl(&file)?.contains(OFlags::PATH) {
+                    return Err(Errno::BADF);
+                }
+                self.names.object(file).map(Place::Object)
+            }
+        }
+    }
+
+    /// Where `at` would be if it held no links. For messages only.
+    pub fn literal(&self, at: &At) -> Result<PathBuf> {
+        let start =
+            if at.path.starts_with(b"/") { PathBuf::new() } else { self.names.of(self.caller.file(at.dir)?)? };
+        Ok(paths::tidy(&start.join(paths::of(&at.path))))
+    }
+
+    fn entry_from(&mut self, start: Option<OwnedFd>, path: &[u8]) -> Result<Entry> {
+        let trimmed = &path[..path.rfind_not_byteset(b"/").map_or(0, |last| last + 1)];
+        let (parent, name): (&[u8], &[u8]) = match trimmed.rfind_byte(b'/') {
+            Some(slash) => trimmed.split_at(slash + 1),
+            None if trimmed.is_empty() => (b"/", b"."),
+            None => (b"", trimmed),
+        };
+        let links = self.links;
+        let dir = match start {
+            Some(start) if parent.is_empty() => start,
+            _ => self.directory(start.as_ref().map_or(CWD, AsFd::as_fd), parent)?,
+        };
+        let is_literal = parent.starts_with(b"/") && links == self.links && self.root.is_none();
+        let dir_path = if is_literal { paths::tidy(paths::of(parent)) } else { self.names.of(&dir)? };
+        Entry::new(dir, &dir_path, name, trimmed.len() < path.len())
+    }
+
+    fn directory(&mut self, start: BorrowedFd, path: &[u8]) -> Result<OwnedFd> {
+        if self.root.is_none() {
+            match rustix::fs::openat2(start, path, DIRECTORY, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+                Err(Errno::LOOP) => {}
+                other => return other,
+            }
+        }
+        // A link may lead through /proc/self, which must mean the caller, so each is followed by hand.
+        let open =
+            |dir: BorrowedFd, name: &[u8]| rustix::fs::openat(dir, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty());
+        let mut dir = match &self.root {
+            _ if !path.starts_with(b"/") => open(start, b".")?,
+            Some(root) => open(root.as_fd(), b".")?,
+            None => open(CWD, b"/")?,
+        };
+        for name in path.split_str("/").filter(|name| !name.is_empty()) {
+            if name == b".." && self.is_root(&dir) {
+                continue;
+            }
+            let stat = rustix::fs::statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW)?;
+            dir = match paths::kind(&stat) {
+                FileType::Symlink => match self.link(dir.as_fd(), name)? {
+                    Link::Text(text) => self.directory(dir.as_fd(), &text)?,
+                    Link::Open(file) => open(file.as_fd(), b".")?,
+                },
+                _ => open(dir.as_fd(), name)?,
+            };
+        }
+        Ok(dir)
+    }
+
+    fn is_root(&self, dir: &OwnedFd) -> bool {
+        let inode = |file| rustix::fs::fstat(file).map(|stat| Inode::of(&stat));
+        self.root.as_ref().is_some_and(|root| inode(root) == inode(dir))
+    }
+
+    fn link(&mut self, dir: BorrowedFd, name: &[u8]) -> Result<Link> {
+        self.links += 1;
+        if self.links > MOST_LINKS {
+            return Err(Errno::LOOP);
+        }
+        let text = || Ok(Link::Text(rustix::fs::readlinkat(dir, name, Vec::new())?.into_bytes()));
+        if rustix::fs::fstatfs(dir)?.f_type != PROC_SUPER_MAGIC {
+            return text();
+        }
+        let dir_path = self.names.of(dir)?;
+        let process = dir_path.iter().nth(2).and_then(|process| process.to_str()?.parse::<u32>().ok());
+        match (process, name) {
+            (None, b"self") => Ok(Link::Text(self.caller.process()?.to_string().into())),
+            (None, b"thread-self") => {
+                Ok(Link::Text(format!("{}/task/{}", self.caller.process()?, self.caller.thread).into()))
+            }
+            (None, _) => text(),
+            // The kernel would show the broker its own descriptors.
+            (Some(process), _) if Path::new(&format!("/proc/self/task/{process}")).exists() => Err(Errno::ACCESS),
+            (Some(_), _) => rustix::fs::openat(dir, name, HANDLE, Mode::empty()).map(Link::Open),
+        }
+    }
+
+    /// The caller's own descriptor that `at` names through /proc. A process that is not dumpable can
+    /// open such a path, though nobody else can look into its directory.
+    fn own_descriptor(&self, at: &At) -> Option<Result<Place>> {
+        let number = match at.path.as_slice() {
+            b"/dev/stdin" => 0,
+            b"/dev/stdout" => 1,
+            b"/dev/stderr" => 2,
+            path => {
+                let rest = [&b"/proc/self/fd/"[..], b"/dev/fd/"].iter().find_map(|start| path.strip_prefix(*start))?;
+                rest.to_str().ok()?.parse::<u16>().ok()?
+            }
+        };
+        let file = self.caller.file(number.into()).map_err(|_| Errno::NOENT);
+        Some(file.and_then(|file| self.names.object(file)).map(Place::Object))
+    }
+}

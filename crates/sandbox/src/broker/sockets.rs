@@ -1,0 +1,104 @@
+//! `bind`, which can make a file, and `connect`, which the broker only watches in order to explain a failure.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::net::SocketAddrUnix;
+
+use super::call::At;
+use super::caller::Caller;
+use super::resolve::Place;
+use super::{Broker, Reply};
+use crate::channel::Message;
+use crate::paths::{self, Inode};
+use crate::refusal::Objection;
+
+enum Address<'a> {
+    Path(&'a [u8]),
+    Internet(SocketAddr),
+    Other,
+}
+
+impl<'a> Address<'a> {
+    fn parse(raw: &'a [u8]) -> Self {
+        let Some((family, rest)) = raw.split_first_chunk() else { return Self::Other };
+        let internet = |ip: Option<IpAddr>| {
+            let address = ip.zip(rest.first_chunk().copied().map(u16::from_be_bytes));
+            address.map_or(Self::Other, |(ip, port)| Self::Internet((ip.to_canonical(), port).into()))
+        };
+        match i32::from(u16::from_ne_bytes(*family)) {
+            libc::AF_UNIX => {
+                rest.split(|&byte| byte == 0).next().filter(|path| !path.is_empty()).map_or(Self::Other, Self::Path)
+            }
+            libc::AF_INET => internet(rest.get(2..).and_then(<[u8]>::first_chunk::<4>).map(|ip| (*ip).into())),
+            libc::AF_INET6 => internet(rest.get(6..).and_then(<[u8]>::first_chunk::<16>).map(|ip| (*ip).into())),
+            _ => Self::Other,
+        }
+    }
+}
+
+impl Broker<'_, '_> {
+    pub(super) fn bind(&mut self, caller: &Caller, socket: i32, address: &[u8]) -> Result<Reply> {
+        let path = match Address::parse(address) {
+            Address::Path(path) => path,
+            Address::Internet(address) => {
+                self.remarks.bound_ports.insert(address.port());
+                return Ok(Reply::Continue);
+            }
+            Address::Other => return Ok(Reply::Continue),
+        };
+        let socket = caller.file(socket)?;
+        let at = At { dir: libc::AT_FDCWD, path: path.to_owned() };
+        let entry = self
+            .vacancy(caller, &at, false)
+            .map_err(|error| if error == Errno::EXIST { Errno::ADDRINUSE } else { error })?;
+        // The socket keeps the path that it is bound by. The caller's is used if it is sure to mean the same here.
+        let cwd = caller.file(libc::AT_FDCWD)?;
+        let parent = paths::of(path).parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
+        let inode = |dir| rustix::fs::fstat(dir).map(|stat| Inode::of(&stat));
+        let is_plain = paths::open_exact(&cwd, parent)
+            .is_ok_and(|dir| rustix::fs::fstat(dir).map(|stat| Inode::of(&stat)) == inode(&entry.dir));
+        let (start, name) = if is_plain { (&cwd, path) } else { (&entry.dir, entry.name.as_slice()) };
+        self.make_special(caller, &entry, || {
+            rustix::process::fchdir(start)?;
+            rustix::net::bind(&socket, &SocketAddrUnix::new(name)?)
+        })?;
+        self.remarks.bound_paths.insert(entry.path);
+        Ok(Reply::Done)
+    }
+
+    /// The network namespace and Landlock decide. What is read here may be stale, and serves only for messages.
+    pub(super) fn connect(&mut self, caller: &Caller, address: &[u8]) -> Reply {
+        match Address::parse(address) {
+            Address::Internet(address) if address.ip().is_loopback() || address.ip().is_unspecified() => {
+                self.remark_dialled(address.port());
+            }
+            Address::Internet(address) => {
+                self.reporter.send(&Message::Refused(Objection::no_network().to("connect to", address)));
+            }
+            Address::Path(path) => {
+                let at = At { dir: libc::AT_FDCWD, path: path.to_owned() };
+                let real = match self.walk(caller).place(&at, true) {
+                    Ok(Place::Entry(entry)) => Ok(entry.path),
+                    _ => self.walk(caller).literal(&at),
+                };
+                // The C library tries the name service's socket on its own, and does as well without.
+                let is_hosts = |real: &Path| {
+                    let flags = rustix::fs::ResolveFlags::IN_ROOT;
+                    !real.ends_with("nscd/socket")
+                        && rustix::fs::openat2(&self.host, real, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), flags)
+                            .is_ok()
+                };
+                if let Some(real) = real.ok().filter(|real| !self.remarks.bound_paths.contains(real) && is_hosts(real))
+                {
+                    let objection = Objection::new("jail.socket", "the host's sockets are out of reach");
+                    self.reporter.send(&Message::Suspected(objection.to("connect to", real.display())));
+                }
+            }
+            Address::Other => {}
+        }
+        Reply::Continue
+    }
+}

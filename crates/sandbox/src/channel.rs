@@ -1,0 +1,110 @@
+//! What init and the supervisor say to each other.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Mutex, PoisonError};
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Failure;
+use crate::{Ending, Held, Refusal};
+
+/// A command can cause any number of refusals, and nobody reads more than this many.
+const MOST_REFUSALS: usize = 50;
+
+/// From init. The supervisor sends only signal numbers, one byte each, and hangs up to end the run.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    Refused(Refusal),
+    /// A refusal that programs often shrug off, so it matters only if the command fails.
+    Suspected(Refusal),
+    /// The command was stopped by this signal.
+    Stopped(i32),
+    SetupFailed(Failure),
+    ExecFailed(i32),
+    /// After a dry run, the jail's root comes with it.
+    Ended(Account),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Account {
+    pub ending: Ending,
+    pub held: Vec<Held>,
+    /// SHA-256 of each file with a secret file's name that the command wrote.
+    pub authored: Vec<[u8; 32]>,
+    pub touched: Vec<OsString>,
+}
+
+/// Init's end, shared by its threads.
+pub struct Reporter {
+    socket: UnixStream,
+    /// The targets reported so far, and whether as suspicions. Also keeps messages from interleaving.
+    seen: Mutex<[HashSet<String>; 2]>,
+}
+
+impl Reporter {
+    pub fn new(socket: UnixStream) -> Self {
+        Self { socket, seen: Mutex::default() }
+    }
+
+    pub fn send(&self, message: &Message) {
+        self.send_with(message, None);
+    }
+
+    /// A supervisor that is gone needs no news, and the keeper ends the run when it sees that.
+    pub fn send_with(&self, message: &Message, file: Option<BorrowedFd>) {
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Message::Refused(refusal) | Message::Suspected(refusal) = message {
+            let seen = &mut seen[usize::from(matches!(message, Message::Suspected(_)))];
+            if seen.len() >= MOST_REFUSALS || !seen.insert(refusal.target.clone()) {
+                return;
+            }
+        }
+        let Ok(body) = postcard::to_stdvec(message) else { return };
+        let frame = [&(body.len() as u64).to_ne_bytes()[..], &body].concat();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if file.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
+        }
+        let mut rest = frame.as_slice();
+        while !rest.is_empty() {
+            let Ok(sent) = rustix::net::sendmsg(&self.socket, &[IoSlice::new(rest)], &mut control, SendFlags::NOSIGNAL)
+            else {
+                return;
+            };
+            control.clear();
+            rest = &rest[sent..];
+        }
+    }
+}
+
+impl AsFd for Reporter {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+/// The next message, and the descriptor that came with it.
+pub fn receive(mut socket: &UnixStream) -> io::Result<(Message, Option<OwnedFd>)> {
+    let mut length = [0; 8];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let first =
+        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut length)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    socket.read_exact(&mut length[first.bytes..])?;
+    let file = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+        _ => None,
+    });
+    let mut body = vec![0; u64::from_ne_bytes(length) as usize];
+    socket.read_exact(&mut body)?;
+    Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, file))
+}

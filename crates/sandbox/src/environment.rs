@@ -1,0 +1,40 @@
+//! The variables that a command starts with.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use toprope_policy::grant::Grant;
+use toprope_policy::list;
+
+const ALLOWED: &str = include_str!("../data/environment.txt");
+
+pub type Variables = BTreeMap<OsString, OsString>;
+
+/// The part of the caller's environment that a command may see, and what the jail adds to it.
+pub fn inside(outside: &Variables, cwd: &Path, grant: &Grant) -> Variables {
+    let allowed: Vec<&str> = list::entries(ALLOWED).map(|(_, name)| name).collect();
+    let mut variables = Variables::new();
+    // The cache is another mount, so uv's hard links would fail with a warning.
+    variables.insert("UV_LINK_MODE".into(), "copy".into());
+    for (name, value) in outside {
+        if grant.env.iter().any(|pattern| matches(pattern, name)) {
+            variables.insert(name.clone(), value.clone());
+        } else if allowed.iter().any(|pattern| matches(pattern, name)) {
+            let stripped = toprope_secrets::strip_url_credentials(value.as_bytes());
+            variables.insert(name.clone(), OsStr::from_bytes(&stripped).into());
+        }
+    }
+    variables.insert("HOME".into(), grant.dirs.home.clone().into());
+    variables.insert("PWD".into(), cwd.into());
+    variables.insert("TOPROPE_SANDBOX".into(), "jail".into());
+    variables
+}
+
+fn matches(pattern: &str, name: &OsStr) -> bool {
+    match pattern.strip_suffix('*') {
+        Some(start) => name.as_encoded_bytes().starts_with(start.as_bytes()),
+        None => name == pattern,
+    }
+}

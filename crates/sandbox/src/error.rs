@@ -1,0 +1,56 @@
+//! Why a command did not run.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{} does not exist, so it cannot be granted; create it first, or grant a directory above it", .0.display())]
+    NoSuchPath(PathBuf),
+    #[error("a standard stream is a directory, which would lead out of the jail; redirect it from a file")]
+    DirectoryStream,
+    #[error("{} is not in the jail, or its interpreter is not; if it lies outside the workspace, add --read with its directory", .0.display())]
+    NotFound(PathBuf),
+    #[error("cannot execute {}: {}", .0.display(), .1)]
+    NotExecutable(PathBuf, std::io::Error),
+    #[error("the jail could not be set up, so nothing ran: {0}")]
+    Setup(#[from] Failure),
+    #[error("the jail broke down, and the command was ended with it")]
+    Lost,
+}
+
+/// A step of building the jail that did not work.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("cannot {step}: {cause}")]
+pub struct Failure {
+    step: String,
+    cause: String,
+}
+
+impl Failure {
+    pub(crate) fn new(step: impl Display, cause: impl Display) -> Self {
+        Self { step: step.to_string(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn advise(self, advice: &str) -> Self {
+        Self { cause: format!("{}. {advice}", self.cause), ..self }
+    }
+}
+
+pub trait Step<T> {
+    /// Names what was being done, in words that follow "cannot".
+    fn step(self, step: impl Display) -> Result<T, Failure>;
+}
+
+impl<T, E: Display> Step<T> for Result<T, E> {
+    fn step(self, step: impl Display) -> Result<T, Failure> {
+        self.map_err(|cause| Failure::new(step, cause))
+    }
+}
+
+pub fn errno(error: std::io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}

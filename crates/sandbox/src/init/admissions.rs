@@ -1,0 +1,56 @@
+//! The broker's way to have the keeper make an awaited path on the host and show it in the jail.
+
+use std::os::unix::net::UnixDatagram;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::fs::{FileType, Mode};
+use rustix::io::{Errno, Result};
+
+use crate::error::errno;
+use crate::view::mount::Mounts;
+use crate::view::{Node, View};
+
+/// The keeper stops answering when the command ends, and a killed caller's request may be under way.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Admissions(Option<UnixDatagram>);
+
+impl Admissions {
+    /// Also returns the keeper's end, if anything is awaited.
+    pub fn new(view: &View) -> std::io::Result<(Self, Option<UnixDatagram>)> {
+        if !view.nodes().any(|(_, node)| *node == Node::Awaited) {
+            return Ok((Self(None), None));
+        }
+        let (broker, keeper) = UnixDatagram::pair()?;
+        keeper.set_nonblocking(true)?;
+        broker.set_read_timeout(Some(PATIENCE))?;
+        Ok((Self(Some(broker)), Some(keeper)))
+    }
+
+    pub fn request(&self, view: &View, path: &Path, kind: FileType, mode: Mode) -> Result<()> {
+        let (Some(socket), Some(index)) = (&self.0, view.nodes().position(|(at, _)| at == path)) else {
+            return Err(Errno::NOENT);
+        };
+        let request = [index as u32, kind.as_raw_mode() | mode.as_raw_mode()];
+        socket.send(request.map(u32::to_ne_bytes).as_flattened()).map_err(errno)?;
+        let mut answer = [0; 4];
+        socket.recv(&mut answer).map_err(errno)?;
+        match i32::from_ne_bytes(answer) {
+            0 => Ok(()),
+            error => Err(Errno::from_raw_os_error(error)),
+        }
+    }
+
+    /// Answers one waiting request, if there is one.
+    pub(super) fn answer(socket: &UnixDatagram, mounts: &Mounts, view: &View) {
+        let mut request = [[0; 4]; 2];
+        let Ok(_) = socket.recv(request.as_flattened_mut()) else { return };
+        let [index, mode] = request.map(u32::from_ne_bytes);
+        let result = match view.nodes().nth(index as usize) {
+            Some((path, Node::Awaited)) => mounts.admit(path, FileType::from_raw_mode(mode), Mode::from_raw_mode(mode)),
+            _ => Err(Errno::NOENT),
+        };
+        let _ = socket.send(&result.err().map_or(0, Errno::raw_os_error).to_ne_bytes());
+    }
+}

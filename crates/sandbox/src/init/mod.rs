@@ -1,0 +1,192 @@
+//! The first process of the jail. It builds the jail, confines itself, starts the command, and brokers.
+
+mod admissions;
+mod confine;
+mod filter;
+mod guard;
+mod keeper;
+pub mod resolver;
+
+use std::ffi::{CString, OsStr};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Mutex, mpsc};
+
+use rustix::fs::Mode;
+use rustix::io::Errno;
+use rustix::process::{DumpableBehavior, Gid, Pid, Signal, Uid};
+use rustix::thread::LinkNameSpaceType;
+use toprope_policy::grant::Grant;
+use toprope_provenance::Ledger;
+use toprope_sys::notify::Listener;
+use toprope_sys::{signal, spawn};
+
+pub use admissions::Admissions;
+
+use crate::broker::{Broker, Record};
+use crate::channel::{Account, Message, Reporter};
+use crate::environment::Variables;
+use crate::error::{Failure, Step};
+use crate::limits::{self, Cgroups};
+use crate::view::View;
+use crate::view::mount::Mounts;
+use crate::{Changes, Job};
+
+pub const NEEDS_NAMESPACES: &str =
+    "The jail needs unprivileged user namespaces with the right to mount, which this machine or container refuses";
+
+/// Init gets this when the supervisor dies.
+const ORPHANED: Signal = Signal::POWER;
+
+pub struct Init<'a> {
+    pub job: &'a Job<'a>,
+    pub grant: &'a Grant,
+    pub view: &'a View,
+    pub variables: &'a Variables,
+    pub cgroups: &'a Cgroups,
+    pub signal_mask: signal::Set,
+    /// The caller's, which the new user namespace cannot name until they are mapped.
+    pub ids: (Uid, Gid),
+}
+
+impl From<Failure> for Message {
+    fn from(failure: Failure) -> Self {
+        Self::SetupFailed(failure)
+    }
+}
+
+impl Init<'_> {
+    pub fn run(&self, socket: UnixStream, changes: Changes, ledger: Ledger) {
+        signal::Set::all().block();
+        signal::reset(Signal::CHILD);
+        let reporter = &Reporter::new(socket);
+        let record = &Mutex::new(Record::from(changes));
+        std::thread::scope(|threads| {
+            // Leaving by any other way would wait for a keeper that may never finish.
+            let _exit = ExitOnDrop;
+            let served = self.serve(threads, reporter, record, ledger);
+            // Whoever reads the command's output sees its end only when the last copy closes.
+            toprope_sys::process::release(&self.job.streams, reporter.as_fd());
+            match served {
+                Ok((account, None)) => reporter.send(&Message::Ended(account)),
+                Ok((account, Some(root))) => {
+                    reporter.send_with(&Message::Ended(account), Some(root.as_fd()));
+                    while rustix::io::read(reporter, &mut [0]) == Ok(1) {}
+                }
+                Err(message) => reporter.send(&message),
+            }
+        });
+    }
+
+    fn serve<'scope, 'journal: 'scope>(
+        &'scope self,
+        threads: &'scope std::thread::Scope<'scope, '_>,
+        reporter: &'scope Reporter,
+        record: &'scope Mutex<Record<'journal>>,
+        ledger: Ledger,
+    ) -> Result<(Account, Option<OwnedFd>), Message> {
+        rustix::process::set_parent_process_death_signal(Some(ORPHANED)).step("follow the supervisor")?;
+        let (network_sender, network) = mpsc::channel();
+        let (duties, duties_receiver) = mpsc::channel();
+        let keeper = std::thread::Builder::new().spawn_scoped(threads, move || {
+            let exit = ExitOnDrop;
+            let ending = keeper::run(self, reporter, record, &network_sender, &duties_receiver);
+            std::mem::forget(exit);
+            ending
+        });
+        let keeper = keeper.step("start a thread")?;
+        self.map_ids().map_err(|failure| failure.advise(NEEDS_NAMESPACES))?;
+        // This process's memory holds the caller's whole environment.
+        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("close init to tracing")?;
+
+        let previewed = Record::lock(record).is_preview();
+        let umask = rustix::process::umask(Mode::empty());
+        let mounts =
+            Mounts::new(self.grant.limits.memory, previewed).map_err(|failure| failure.advise(NEEDS_NAMESPACES))?;
+        let guard = guard::Guard::new(&mounts, self.view)?;
+        mounts.build(self.view)?;
+        mounts.enter()?;
+        rustix::process::chdir(self.job.cwd).step(format_args!("enter {} inside the jail", self.job.cwd.display()))?;
+        rustix::process::umask(umask);
+        self.adopt_streams().step("pass on the standard streams")?;
+
+        let host = mounts.host.try_clone().step("copy a descriptor")?;
+        let root = previewed.then(|| mounts.root.try_clone()).transpose().step("copy a descriptor")?;
+        let brokers = confine::broker_rules(&mounts, self.view, &Record::lock(record), &ledger)?;
+        let commands = confine::command_rules(&mounts, self.view)?;
+        let filter = filter::build(&self.grant.limits);
+        let network: OwnedFd = network.recv().step("hear from the keeper")??;
+        rustix::thread::move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
+            .step("enter the network namespace")?;
+        confine::this_thread(brokers)?;
+
+        let (admissions, requests) = Admissions::new(self.view).step("make a socket")?;
+        let (command, listener) = self.spawn(&commands, &filter)?;
+        duties.send(keeper::Duties { command, mounts, guard, requests }).step("reach the keeper")?;
+
+        let mut broker = Broker::new(self, reporter, record, ledger, host, admissions).step("start the broker")?;
+        broker.serve(listener).step("receive from the command")?;
+        let ending = keeper.join().ok().flatten().ok_or("it stopped early").step("hear from the keeper")?;
+        Ok((broker.finish(ending), root))
+    }
+
+    fn map_ids(&self) -> Result<(), Failure> {
+        let (uid, gid) = (self.ids.0.as_raw(), self.ids.1.as_raw());
+        let maps = [
+            ("setgroups", "deny".into()),
+            ("uid_map", format!("{uid} {uid} 1")),
+            ("gid_map", format!("{gid} {gid} 1")),
+        ];
+        maps.iter().try_for_each(|(file, text)| std::fs::write(format!("/proc/self/{file}"), text).step("map the user"))
+    }
+
+    /// Makes the job's streams the standard three.
+    fn adopt_streams(&self) -> std::io::Result<()> {
+        // Copies first, because one stream may have another's number.
+        let [input, output, error] = self.job.streams.map(|stream| stream.try_clone_to_owned());
+        rustix::stdio::dup2_stdin(input?)?;
+        rustix::stdio::dup2_stdout(output?)?;
+        rustix::stdio::dup2_stderr(error?)?;
+        Ok(toprope_sys::process::close_others_on_exec()?)
+    }
+
+    fn spawn(&self, landlock: &OwnedFd, filter: &[libc::sock_filter]) -> Result<(Pid, Listener), Message> {
+        let text = |text: &OsStr| CString::new(text.as_encoded_bytes()).step("pass on an argument");
+        let program = text(self.job.program.as_os_str())?;
+        let argv = self.job.argv.iter().map(|argument| text(argument)).collect::<Result<Vec<_>, _>>()?;
+        let env = self.variables.iter().map(|(name, value)| text(&[name.as_os_str(), value].join(OsStr::new("="))));
+        let processors = limits::processors(&self.grant.limits).step("choose processors")?;
+        let command = spawn::Confined {
+            program: &program,
+            argv: &argv,
+            env: &env.collect::<Result<Vec<_>, _>>()?,
+            cgroups: &self.cgroups.doors,
+            rlimits: &limits::rlimits(&self.grant.limits, self.cgroups),
+            processors: processors.as_ref(),
+            signal_mask: self.signal_mask,
+            landlock: landlock.as_fd(),
+            filter,
+        };
+        let started = match command.spawn() {
+            // A script with no "#!" line is the shell's, as execvp(3) has it.
+            Err(spawn::Error::Exec(Errno::NOEXEC)) => {
+                let argv = [&[c"sh".into(), program.clone()], argv.get(1..).unwrap_or_default()].concat();
+                spawn::Confined { program: c"/bin/sh", argv: &argv, ..command }.spawn()
+            }
+            other => other,
+        };
+        started.map_err(|error| match error {
+            spawn::Error::Exec(errno) => Message::ExecFailed(errno.raw_os_error()),
+            spawn::Error::Confine(step, errno) => Failure::new(step, errno).into(),
+        })
+    }
+}
+
+/// Ends init, and with it every process in the jail.
+struct ExitOnDrop;
+
+impl Drop for ExitOnDrop {
+    fn drop(&mut self) {
+        toprope_sys::process::exit(0);
+    }
+}

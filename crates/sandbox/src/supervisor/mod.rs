@@ -1,0 +1,157 @@
+//! The host's side of a run.
+
+mod output;
+mod signals;
+pub mod terminal;
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Mutex, PoisonError};
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::FileType;
+use rustix::io::Errno;
+use rustix::process::{Pid, WaitOptions};
+use rustix::thread::UnshareFlags;
+use toprope_policy::grant::Grant;
+
+use crate::channel::{self, Account, Message};
+use crate::error::Step;
+use crate::init::{self, Init};
+use crate::limits::Cgroups;
+use crate::view::{self, View};
+use crate::{Changes, Ending, Error, Job, Limit, Masked, Outcome, Preview, Refusal, environment, paths};
+
+/// Init makes the network namespace itself, in parallel with the mounts.
+const NAMESPACES: UnshareFlags = UnshareFlags::NEWUSER
+    .union(UnshareFlags::NEWNS)
+    .union(UnshareFlags::NEWPID)
+    .union(UnshareFlags::NEWIPC)
+    .union(UnshareFlags::NEWUTS);
+
+/// Inits of earlier runs. Nobody waits for a namespace to be torn down, so the next run collects them.
+static FINISHED: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+
+/// Runs `job` in a jail that enforces `grant`. When this returns, every process of the command is gone.
+/// `on_refusal` hears of each refusal as it happens.
+pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMut(&Refusal)) -> Result<Outcome, Error> {
+    let is_directory = |stream| rustix::fs::fstat(stream).is_ok_and(|stat| paths::kind(&stat) == FileType::Directory);
+    if job.streams.iter().any(is_directory) {
+        return Err(Error::DirectoryStream);
+    }
+    let variables = environment::inside(job.env, job.cwd, grant);
+    let view = View::plan(job, grant, &variables)?;
+    let cgroups = Cgroups::create(&grant.limits);
+    let ledger = toprope_provenance::Ledger::open(&grant.dirs.state).step("open the record of commits")?;
+    let (socket, inits_end) = UnixStream::pair().step("make a socket")?;
+    let (relay, pipes) = output::Relay::new(job.streams, grant.limits.output).step("make a pipe")?;
+    let signals = signals::Relay::new(job.foreground).step("watch for signals")?;
+    let signal_mask = signals.original_mask();
+    let mut watch = Watch { socket: &socket, job, signals, on_refusal, refusals: Vec::new(), suspected: Vec::new() };
+    // Dropped before `watch`, while SIGTTOU is still blocked.
+    let _terminal = job.foreground.then(|| terminal::Saved::of(job.streams));
+
+    let streams = pipes.as_ref().map_or(job.streams, |[out, err]| [job.streams[0], out.as_fd(), err.as_fd()]);
+    let mut keep: Vec<BorrowedFd> = [inits_end.as_fd(), ledger.as_fd()].into_iter().chain(streams).collect();
+    keep.extend(cgroups.descriptors());
+    if let Changes::Journalled(recorder) = &changes {
+        keep.extend(recorder.descriptors());
+    }
+    let keep: Vec<RawFd> = keep.iter().map(AsRawFd::as_raw_fd).collect();
+    let init = Init {
+        job: &Job { streams, ..*job },
+        grant,
+        view: &view,
+        variables: &variables,
+        cgroups: &cgroups,
+        signal_mask,
+        ids: (rustix::process::geteuid(), rustix::process::getegid()),
+    };
+    let child = toprope_sys::process::fork_into(NAMESPACES, &keep, || init.run(inits_end, changes, ledger))
+        .step("create namespaces")
+        .map_err(|failure| failure.advise(init::NEEDS_NAMESPACES))?;
+    drop(pipes);
+
+    let (result, overflowed) = relay.during(&socket, || watch.until_end());
+    if result.is_err() {
+        let _ = socket.shutdown(std::net::Shutdown::Both);
+    }
+    collect(child, result.is_err());
+    let (account, root) = result?;
+
+    let ending = if overflowed { Ending::Limited(Limit::Output) } else { account.ending };
+    if ending != Ending::Exited(0) {
+        std::mem::take(&mut watch.suspected).into_iter().for_each(|refusal| watch.report(refusal));
+    }
+    if root.is_none() {
+        // A mark that is missing only gets a file masked that need not be.
+        account.authored.iter().for_each(|digest| drop(view::remember_authored(&grant.dirs.state, digest)));
+    }
+    let touched = account.touched.into_iter().map(Into::into).collect();
+    let preview = root.map(|root| socket.try_clone().map(|_init| Preview { root, touched, _init }));
+    Ok(Outcome {
+        ending,
+        interrupted: watch.signals.interrupted,
+        refusals: std::mem::take(&mut watch.refusals),
+        masked: view
+            .masked()
+            .map(|(path, keys)| Masked { path: path.display().to_string(), keys: keys.to_vec() })
+            .collect(),
+        held: account.held,
+        preview: preview.transpose().map_err(|_| Error::Lost)?,
+    })
+}
+
+/// Reaps the inits that have exited. After a failure it waits for `child`, whose exit ends the jail's processes.
+fn collect(child: Pid, wait: bool) {
+    if wait {
+        let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()));
+    }
+    let mut finished = FINISHED.lock().unwrap_or_else(PoisonError::into_inner);
+    finished.retain(|&init| matches!(rustix::process::waitpid(Some(init), WaitOptions::NOHANG), Ok(None)));
+    finished.extend((!wait).then_some(child));
+}
+
+struct Watch<'a> {
+    socket: &'a UnixStream,
+    job: &'a Job<'a>,
+    signals: signals::Relay,
+    on_refusal: &'a mut dyn FnMut(&Refusal),
+    refusals: Vec<Refusal>,
+    suspected: Vec<Refusal>,
+}
+
+impl Watch<'_> {
+    fn until_end(&mut self) -> Result<(Account, Option<OwnedFd>), Error> {
+        loop {
+            let mut ready = [PollFd::new(self.socket, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None)).map_err(|_| Error::Lost)?;
+            let [message, signal] = ready.map(|fd| !fd.revents().is_empty());
+            if signal {
+                self.signals.pass_on(self.socket);
+            }
+            if !message {
+                continue;
+            }
+            let program = || self.job.program.to_owned();
+            match channel::receive(self.socket).map_err(|_| Error::Lost)? {
+                (Message::Refused(refusal), _) => self.report(refusal),
+                (Message::Suspected(refusal), _) => self.suspected.push(refusal),
+                (Message::Stopped(signal), _) => self.signals.stop_too(signal),
+                (Message::SetupFailed(failure), _) => return Err(failure.into()),
+                (Message::ExecFailed(errno), _) if errno == Errno::NOENT.raw_os_error() => {
+                    return Err(Error::NotFound(program()));
+                }
+                (Message::ExecFailed(errno), _) => {
+                    return Err(Error::NotExecutable(program(), std::io::Error::from_raw_os_error(errno)));
+                }
+                (Message::Ended(account), root) => return Ok((account, root)),
+            }
+        }
+    }
+
+    fn report(&mut self, refusal: Refusal) {
+        (self.on_refusal)(&refusal);
+        self.refusals.push(refusal);
+    }
+}

@@ -1,0 +1,182 @@
+//! Decides which of the host's files are replaced inside, and by what.
+
+use std::collections::{BTreeSet, HashMap};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Access;
+use sha2::{Digest, Sha256};
+use toprope_git::{Index, Repository, config};
+use toprope_policy::grant::{Barrier, Rights, beneath};
+use toprope_secrets::FileKind;
+
+use super::{Node, Plan, scan, settings};
+use crate::paths;
+
+/// A secret file past this size is hidden whole.
+pub const SECRET_SIZE_LIMIT: usize = 1 << 20;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Cover {
+    /// A secret file, with the values of `keys` replaced.
+    Masked { kind: FileKind, content: Vec<u8>, keys: Vec<String> },
+    /// A settings file, as the jail's programs should read it.
+    Replaced(Vec<u8>),
+    /// Nothing readable.
+    Hidden,
+}
+
+impl Cover {
+    /// The cover for a file that has taken the covered one's place. `file` names it on the host.
+    pub fn renewed(&self, file: &Path) -> Self {
+        let Self::Masked { kind, .. } = *self else { return self.clone() };
+        match toprope_git::file::read(file, SECRET_SIZE_LIMIT) {
+            Ok(content) => Self::masked(kind, &content).unwrap_or(Self::Masked { kind, content, keys: Vec::new() }),
+            Err(_) => Self::Hidden,
+        }
+    }
+
+    fn masked(kind: FileKind, content: &[u8]) -> Option<Self> {
+        toprope_secrets::mask(kind, content).map(|masked| Self::Masked {
+            kind,
+            content: masked.content,
+            keys: masked.keys,
+        })
+    }
+}
+
+/// Indexes by work tree, each read at most once.
+#[derive(Default)]
+pub(super) struct Indexes(HashMap<PathBuf, Option<Index>>);
+
+impl Indexes {
+    /// Whether git has these very bytes. A name in the index would not do: a sandbox can add any name.
+    fn hold(&mut self, path: &Path, content: &[u8]) -> bool {
+        let Some(repository) = path.ancestors().skip(1).find_map(Repository::at) else { return false };
+        let index = self.0.entry(repository.work_tree.clone()).or_insert_with(|| repository.index().ok());
+        index.as_ref().zip(beneath(path, &repository.work_tree)).is_some_and(|(index, name)| index.holds(name, content))
+    }
+}
+
+/// Notes that a sandbox wrote a file with this content itself, so there is nothing in it to hide from one.
+pub fn remember_authored(state: &Path, digest: &[u8]) -> std::io::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(state.join("authored"))?;
+    std::fs::write(authored_mark(state, digest), "")
+}
+
+fn authored_mark(state: &Path, digest: &[u8]) -> PathBuf {
+    state.join("authored").join(hex::encode(digest))
+}
+
+impl Plan<'_> {
+    pub(super) fn covers(&mut self, cwd: &Path) {
+        let grant = self.grant;
+        for place in grant.dirs.sealed().chain(self.locations.section("credentials")) {
+            self.seal(&place);
+        }
+        let roots: BTreeSet<&Path> = grant.paths.iter().map(|granted| granted.path.as_path()).collect();
+        let repository = Repository::at(&grant.workspace);
+        let is_gits = |root: &Path| repository.as_ref().is_some_and(|own| beneath(root, &own.common_dir).is_some());
+        let mut indexes = Indexes::default();
+        for root in roots.iter().filter(|root| !is_gits(root)) {
+            for found in scan::finds(root, cwd, &grant.dirs.state) {
+                if found.ends_with(".git") {
+                    self.cover_git_credentials(&found);
+                } else {
+                    self.cover_secret(&found, &mut indexes);
+                }
+                self.view.guarded.push(found);
+            }
+        }
+        for rule in grant.rules.iter().filter(|rule| rule.removes.contains(Rights::READ)) {
+            let base = rule.pattern.base();
+            self.hide_if_denied(base);
+            // A wide pattern is sought only in the granted trees.
+            let inner = roots.iter().copied().filter(|root| beneath(root, base).is_some());
+            let starts: Vec<&Path> = if grant.rights(base).is_empty() { inner.collect() } else { vec![base] };
+            for entry in starts.iter().flat_map(|start| paths::walk(start, rule.pattern.depth())) {
+                if rule.pattern.matched_root(entry.path()) == Some(entry.path()) {
+                    self.hide_if_denied(entry.path());
+                }
+            }
+        }
+    }
+
+    /// Hides a credential store wherever the view would show it.
+    fn seal(&mut self, place: &Path) {
+        // Most of the system's are closed to an ordinary user already, and a cover costs a mount.
+        let is_ours = || place.metadata().is_ok_and(|file| file.uid() == rustix::process::getuid().as_raw());
+        if rustix::fs::access(place, Access::READ_OK).is_ok() || (self.view.shows(place) && is_ours()) {
+            let Ok(real) = place.canonicalize() else { return };
+            self.hide(&real);
+        }
+    }
+
+    fn hide_if_denied(&mut self, path: &Path) {
+        if let Err(Barrier::Rule { .. }) = self.grant.permits(Rights::READ, path)
+            && let Ok(real) = path.canonicalize()
+        {
+            self.hide(&real);
+        }
+    }
+
+    fn hide(&mut self, path: &Path) {
+        let inner: Vec<_> = self.view.beneath(path).map(|(inner, _)| inner.as_os_str().to_owned()).collect();
+        inner.iter().for_each(|inner| drop(self.view.nodes.remove(inner)));
+        if self.view.shows(path) {
+            self.cover(path, Cover::Hidden);
+        }
+    }
+
+    /// Covers the file that `path` leads to, if its name and content are those of a secret file.
+    pub(super) fn cover_secret(&mut self, path: &Path, indexes: &mut Indexes) {
+        let Some(kind) = path.file_name().and_then(FileKind::of) else { return };
+        let Some(real) = path.canonicalize().ok().filter(|real| self.view.shows(real) && real.is_file()) else {
+            return;
+        };
+        // A link of this name must not turn a system file into a secret one.
+        if self.is_revealed(&real) || (real != path && self.grant.rights(&real).is_empty()) {
+            return;
+        }
+        let cover = match toprope_git::file::read(&real, SECRET_SIZE_LIMIT) {
+            Ok(content) => Cover::masked(kind, &content).filter(|_| {
+                !authored_mark(&self.grant.dirs.state, &Sha256::digest(&content)).exists()
+                    && !indexes.hold(&real, &content)
+            }),
+            Err(_) => Some(Cover::Hidden),
+        };
+        if let Some(cover) = cover {
+            self.cover(&real, cover);
+        }
+    }
+
+    fn cover_git_credentials(&mut self, dot_git: &Path) {
+        let Some(repository) = dot_git.parent().and_then(Repository::at) else { return };
+        let path = repository.common_dir.join("config");
+        let entries =
+            toprope_git::file::read(&path, config::SIZE_LIMIT).ok().and_then(|content| config::parse(&content).ok());
+        if let Some(stripped) = entries.and_then(|entries| settings::without_credentials(&entries))
+            && let Some(real) = path.canonicalize().ok().filter(|real| self.view.shows(real) && !self.is_revealed(real))
+        {
+            self.cover(&real, Cover::Replaced(stripped));
+        }
+    }
+
+    /// Whether a person granted this very file.
+    fn is_revealed(&self, file: &Path) -> bool {
+        self.grant.paths.iter().any(|granted| granted.named && granted.path == file)
+    }
+
+    /// Covers `path`, and any hard link to it in the granted trees.
+    fn cover(&mut self, path: &Path, cover: Cover) {
+        if let Some(file) = path.metadata().ok().filter(|file| file.is_file() && file.nlink() > 1) {
+            let everything = self.grant.paths.iter().flat_map(|granted| paths::walk(&granted.path, None));
+            for other in everything.filter(|entry| walkdir::DirEntryExt::ino(entry) == file.ino()) {
+                if other.metadata().is_ok_and(|other| other.dev() == file.dev()) && self.view.shows(other.path()) {
+                    self.view.set(other.path(), Node::Cover(cover.clone()));
+                }
+            }
+        }
+        self.view.set(path, Node::Cover(cover));
+    }
+}

@@ -1,0 +1,278 @@
+//! What the jail's file system holds. Planning it needs no privileges; `mount` then builds it.
+
+mod covers;
+mod locations;
+pub mod mount;
+mod scan;
+mod settings;
+mod toolchains;
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::CWD;
+use rustix::io::Errno;
+use toprope_policy::grant::{Grant, Rights, beneath};
+use toprope_policy::list;
+use toprope_secrets::FileKind;
+
+pub use covers::{Cover, SECRET_SIZE_LIMIT, remember_authored};
+use locations::Locations;
+
+use crate::environment::Variables;
+use crate::{Error, Job, paths};
+
+pub const DATA: &str = include_str!("../../data/view.txt");
+
+/// What stands at one path of the jail.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Node {
+    /// A private directory.
+    Scratch,
+    /// The host's file or directory at the same path, read-only.
+    Shown,
+    /// The same, because the grant holds it. The broker decides each write.
+    Granted {
+        writable: bool,
+    },
+    /// A granted path that does not exist yet, in a directory that the jail does not show.
+    Awaited,
+    /// The host's directory under a private layer.
+    Cache,
+    Link(PathBuf),
+    /// A private file.
+    File(Vec<u8>),
+    /// Something else in the place of the host's file.
+    Cover(Cover),
+    /// The host's device at this path.
+    Device(PathBuf),
+    Terminals,
+    Proc,
+}
+
+impl Node {
+    /// Whether the host's files are seen at and beneath it.
+    fn shows_host(&self) -> bool {
+        matches!(self, Self::Shown | Self::Granted { .. } | Self::Cache)
+    }
+}
+
+/// Nodes by path. A parent sorts before its children, which is the order to mount in.
+#[derive(Debug, Default)]
+pub struct View {
+    nodes: BTreeMap<OsString, Node>,
+    /// Entries of the workspace that are, or hold, protected names.
+    pub guarded: Vec<PathBuf>,
+    /// Where the user's git configuration looks for hooks.
+    pub hook_paths: Vec<PathBuf>,
+}
+
+impl View {
+    pub fn plan(job: &Job, grant: &Grant, variables: &Variables) -> Result<Self, Error> {
+        let mut plan = Plan::new(grant, variables);
+        plan.grants()?;
+        plan.surroundings();
+        // The caller's spelling of the home directory is in PATH and in settings.
+        if let Some(home) = job.env.get(OsStr::new("HOME")) {
+            plan.reach(Path::new(home), false);
+        }
+        plan.devices(job);
+        plan.covers(job.cwd);
+        Ok(plan.view)
+    }
+
+    /// What every jail shows, whatever its grant.
+    pub fn surroundings(grant: &Grant, variables: &Variables) -> Self {
+        let mut plan = Plan::new(grant, variables);
+        plan.surroundings();
+        plan.view
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (&Path, &Node)> {
+        self.nodes.iter().map(|(path, node)| (Path::new(path), node))
+    }
+
+    /// The nearest node at or above `path`.
+    pub fn enclosing(&self, path: &Path) -> Option<(&Path, &Node)> {
+        let path = paths::bytes(path);
+        let mut ends = (1..=path.len()).rev().filter(|&end| path.get(end).is_none_or(|&byte| byte == b'/'));
+        let (at, node) = ends.find_map(|end| self.nodes.get_key_value(paths::of(&path[..end]).as_os_str()))?;
+        Some((Path::new(at), node))
+    }
+
+    /// The nodes strictly beneath `dir`.
+    pub fn beneath(&self, dir: &Path) -> impl Iterator<Item = (&Path, &Node)> {
+        // "0" is the byte after "/".
+        let [first, end] = ["/", "0"].map(|next| OsString::from_iter([dir.as_os_str(), OsStr::new(next)]));
+        let range = (Bound::Included(first), Bound::Excluded(end));
+        self.nodes.range(range).map(|(path, node)| (Path::new(path), node))
+    }
+
+    /// The private directories that the kernel may let a command write by itself. Landlock's rights
+    /// reach across mounts, so these are the ones with nothing of the host's beneath them.
+    pub fn unbrokered(&self) -> impl Iterator<Item = &Path> {
+        let private = |node: &Node| matches!(node, Node::Scratch | Node::Cache | Node::File(_) | Node::Link(_));
+        self.nodes().filter_map(move |(path, node)| {
+            (matches!(node, Node::Scratch | Node::Cache) && self.beneath(path).all(|(_, node)| private(node)))
+                .then_some(path)
+        })
+    }
+
+    /// Each masked file, with the keys whose values are hidden.
+    pub fn masked(&self) -> impl Iterator<Item = (&Path, &[String])> {
+        self.nodes().filter_map(|(path, node)| match node {
+            // An env file of plain settings is covered too, but hides nothing.
+            Node::Cover(Cover::Masked { kind, keys, .. }) if *kind != FileKind::Env || !keys.is_empty() => {
+                Some((path, keys.as_slice()))
+            }
+            _ => None,
+        })
+    }
+
+    /// Whether the host's `path` is what the jail has there.
+    fn shows(&self, path: &Path) -> bool {
+        self.enclosing(path).is_some_and(|(_, node)| node.shows_host())
+    }
+
+    fn set(&mut self, path: &Path, node: Node) {
+        self.nodes.insert(path.into(), node);
+    }
+}
+
+/// A view in the making.
+struct Plan<'a> {
+    view: View,
+    grant: &'a Grant,
+    locations: Locations<'a>,
+}
+
+impl<'a> Plan<'a> {
+    fn new(grant: &'a Grant, variables: &'a Variables) -> Self {
+        Self { view: View::default(), grant, locations: Locations::new(variables, &grant.dirs.home) }
+    }
+
+    fn surroundings(&mut self) {
+        for path in self.locations.section("system") {
+            self.show(&path);
+        }
+        self.private_places();
+        self.toolchains();
+        self.settings();
+    }
+
+    fn grants(&mut self) -> Result<(), Error> {
+        let mut granted: Vec<_> = self.grant.paths.iter().filter(|granted| !is_kernels(&granted.path)).collect();
+        granted.sort_by_key(|granted| &granted.path);
+        for entry in granted {
+            let path = entry.path.as_path();
+            let changes = self.grant.rights(path).intersects(Rights::CHANGE);
+            if path.parent().is_none() {
+                let tops = paths::walk(path, Some(1)).filter(|top| top.file_type().is_dir());
+                for top in tops.filter(|top| !is_kernels(top.path())) {
+                    self.view.set(top.path(), Node::Granted { writable: changes });
+                }
+            } else if let Some((holder, Node::Granted { writable })) = self.view.enclosing(path) {
+                // One mount for both, or files could not be renamed between them.
+                let (holder, writable) = (holder.to_owned(), *writable || changes);
+                self.view.set(&holder, Node::Granted { writable });
+            } else if paths::lstat(path).is_ok() {
+                self.view.set(path, Node::Granted { writable: changes });
+            } else if changes && path.parent().is_some_and(Path::is_dir) {
+                self.view.set(path, Node::Awaited);
+            } else if entry.named {
+                return Err(Error::NoSuchPath(path.to_owned()));
+            }
+        }
+        Ok(())
+    }
+
+    fn private_places(&mut self) {
+        for place in self.locations.section("scratch") {
+            let Some(place) = self.reach(&place, false) else { continue };
+            let needed = match self.view.enclosing(&place) {
+                Some((_, Node::Granted { .. } | Node::Scratch)) => false,
+                Some(_) => place.is_dir(),
+                None => place.parent().is_some(),
+            };
+            // A home beneath /tmp is still a place of its own.
+            if needed || (place == self.grant.dirs.home && !self.view.shows(&place)) {
+                self.view.set(&place, Node::Scratch);
+            }
+        }
+    }
+
+    fn devices(&mut self, job: &Job) {
+        for device in list::section(DATA, "devices").map(Path::new).filter(|device| device.exists()) {
+            self.view.set(device, Node::Device(device.to_owned()));
+        }
+        // The terminal's own name means another one inside, and ttyname(3) looks for it in /dev.
+        if let Some(terminal) = crate::supervisor::terminal::device(job.streams) {
+            self.view.set(Path::new("/dev/console"), Node::Device(terminal));
+        }
+        self.view.set(Path::new("/dev/pts"), Node::Terminals);
+        self.view.set(Path::new("/proc"), Node::Proc);
+        for (link, text) in [
+            ("/dev/ptmx", "pts/ptmx"),
+            ("/dev/fd", "/proc/self/fd"),
+            ("/dev/stdin", "/proc/self/fd/0"),
+            ("/dev/stdout", "/proc/self/fd/1"),
+            ("/dev/stderr", "/proc/self/fd/2"),
+        ] {
+            self.view.set(Path::new(link), Node::Link(text.into()));
+        }
+    }
+
+    /// Shows `path` read-only, if it exists. Returns where it really is.
+    fn show(&mut self, path: &Path) -> Option<PathBuf> {
+        let real = self.reach(path, true).filter(|real| !self.is_broad(real))?;
+        if !self.view.shows(&real) {
+            self.view.set(&real, Node::Shown);
+        }
+        Some(real)
+    }
+
+    /// Where `path` really is, with the links on the way made part of the view. `None` if a sandbox
+    /// could have planted one of them, or if it `must_exist` and does not.
+    fn reach(&mut self, path: &Path, must_exist: bool) -> Option<PathBuf> {
+        path.is_absolute().then_some(())?;
+        match paths::open_exact(CWD, path) {
+            Ok(_) => return Some(paths::tidy(path)),
+            Err(Errno::LOOP) => {}
+            Err(_) => return (!must_exist).then(|| paths::tidy(path)),
+        }
+        let trace = paths::trace(path)?;
+        if trace.links.iter().any(|(link, _)| self.is_plantable(link)) || (must_exist && !trace.end.exists()) {
+            return None;
+        }
+        for (link, text) in trace.links {
+            if !self.view.shows(&link) {
+                self.view.set(&link, Node::Link(text));
+            }
+        }
+        Some(trace.end)
+    }
+
+    fn is_plantable(&self, path: &Path) -> bool {
+        beneath(path, &self.grant.workspace).is_some() || self.grant.rights(path).intersects(Rights::CHANGE)
+    }
+
+    /// Whether showing `dir` would show far more than a tool, as when PATH holds the home directory.
+    fn is_broad(&self, dir: &Path) -> bool {
+        let home = &self.grant.dirs.home;
+        let is_system = || list::section(DATA, "system").any(|system| dir == Path::new(system));
+        let holds_users = beneath(home, dir).is_some() || beneath(&self.grant.workspace, dir).is_some();
+        let is_shared = beneath(dir, home).is_some_and(|rest| {
+            [".local", ".local/share", ".config", ".cache"].iter().any(|name| rest == Path::new(name))
+        });
+        let is_private = self.view.nodes.get(dir.as_os_str()) == Some(&Node::Scratch);
+        (holds_users || is_shared || is_private || is_kernels(dir)) && !is_system()
+    }
+}
+
+/// The jail has its own of these, whatever a grant says.
+fn is_kernels(path: &Path) -> bool {
+    ["/proc", "/sys", "/dev"].iter().any(|top| beneath(path, Path::new(top)).is_some())
+        && beneath(path, Path::new("/dev/shm")).is_none()
+}

@@ -1,0 +1,223 @@
+//! Builds a view, in the new mount namespace.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, fsconfig_create, fsconfig_set_fd,
+    fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen,
+};
+
+use super::{Cover, Node, View};
+use crate::error::{Failure, Step};
+use crate::paths::{self, from_root};
+
+const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
+
+/// Holds the content of covers and the upper layers. It has no permissions, so only a capability opens it.
+const BACKSTAGE: &str = ".toprope";
+
+/// The jail's root and the host's, and the means to mount from one to the other.
+pub struct Mounts {
+    pub host: OwnedFd,
+    pub root: OwnedFd,
+    backstage: OwnedFd,
+    names_used: Cell<u32>,
+    /// Bounds each private file system.
+    size: Option<u64>,
+    /// Granted paths get a private layer, so that nothing reaches the host.
+    previewed: bool,
+}
+
+impl Mounts {
+    /// Mounts an empty root on top of the host's. Paths go on resolving in the host's until `enter`.
+    pub fn new(size: Option<u64>, previewed: bool) -> std::result::Result<Self, Failure> {
+        let build = || -> Result<Self> {
+            let host = paths::open_exact(CWD, Path::new("/"))?;
+            let root = memory(size)?;
+            attach(&root, &host)?;
+            rustix::fs::mkdirat(&root, BACKSTAGE, Mode::empty())?;
+            let backstage = paths::open_exact(&root, Path::new(BACKSTAGE))?;
+            Ok(Self { host, root, backstage, names_used: Cell::new(0), size, previewed })
+        };
+        build().step("mount the jail's root")
+    }
+
+    pub fn build(&self, view: &View) -> std::result::Result<(), Failure> {
+        let mut made = HashSet::new();
+        for (path, node) in view.nodes() {
+            let parent = path.parent().unwrap_or(path);
+            let over_host = view.shows(parent);
+            let placed = if over_host { Ok(()) } else { self.make_directories(parent, &mut made) };
+            placed.and_then(|()| self.place(path, node, over_host)).step(format_args!("mount {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    /// Makes the jail the root of this process. The host's tree lies beneath a mount, where no path leads.
+    pub fn enter(&self) -> std::result::Result<(), Failure> {
+        rustix::process::fchdir(&self.root).and_then(|()| rustix::process::chroot(".")).step("enter the jail")
+    }
+
+    fn make_directories<'a>(&self, dir: &'a Path, made: &mut HashSet<&'a Path>) -> Result<()> {
+        let Some(parent) = dir.parent().filter(|_| made.insert(dir)) else { return Ok(()) };
+        self.make_directories(parent, made)?;
+        self.make_directory(dir, 0o755)
+    }
+
+    fn make_directory(&self, dir: &Path, mode: u32) -> Result<()> {
+        match rustix::fs::mkdirat(&self.root, from_root(dir), Mode::from_raw_mode(mode)) {
+            Err(Errno::EXIST) => Ok(()),
+            other => other,
+        }
+    }
+
+    /// `over_host` says that the host's file is at `path` already, so nothing may be created there.
+    fn place(&self, path: &Path, node: &Node, over_host: bool) -> Result<()> {
+        let tree = match node {
+            Node::Awaited => return Ok(()),
+            Node::Link(_) | Node::File(_) if over_host => return Ok(()),
+            Node::Link(text) => return rustix::fs::symlinkat(text, &self.root, from_root(path)),
+            Node::File(content) => return write(&self.root, from_root(path), content, 0o644),
+            Node::Scratch if over_host => memory(self.size)?,
+            Node::Scratch => return self.make_directory(path, if is_shared(path) { 0o1777 } else { 0o700 }),
+            Node::Cover(cover) => self.cover(path, cover)?,
+            Node::Shown | Node::Granted { writable: false } => self.of_host(path, READ_ONLY)?,
+            Node::Granted { writable: true } if self.previewed => self.throwaway(path)?,
+            Node::Granted { writable: true } => self.of_host(path, INERT)?,
+            // A cache that cannot be layered, as on some network file systems, starts cold.
+            Node::Cache => self.layered(path).or_else(|_| memory(self.size))?,
+            Node::Device(source) => self.of_host(source, READ_ONLY - MountAttrFlags::MOUNT_ATTR_NODEV)?,
+            Node::Terminals => filesystem("devpts", &[("ptmxmode", "0666")], MountAttrFlags::MOUNT_ATTR_NOSUID)?,
+            Node::Proc => filesystem("proc", &[], INERT | MountAttrFlags::MOUNT_ATTR_NOEXEC)?,
+        };
+        self.attach_at(&tree, path, over_host)
+    }
+
+    fn attach_at(&self, tree: &OwnedFd, path: &Path, exists: bool) -> Result<()> {
+        if !exists {
+            if is_directory(tree)? {
+                self.make_directory(path, 0o755)?;
+            } else {
+                rustix::fs::mknodat(&self.root, from_root(path), FileType::RegularFile, Mode::empty(), 0)?;
+            }
+        }
+        attach(tree, paths::open_exact(&self.root, from_root(path))?)
+    }
+
+    /// Makes an awaited file or directory, and shows it.
+    pub fn admit(&self, path: &Path, kind: FileType, mode: Mode) -> Result<()> {
+        let (dir, name) = path.parent().zip(path.file_name()).ok_or(Errno::NOENT)?;
+        let dir = paths::open_exact(if self.previewed { &self.root } else { &self.host }, from_root(dir))?;
+        match kind {
+            FileType::Directory => rustix::fs::mkdirat(&dir, name, mode)?,
+            _ => rustix::fs::mknodat(&dir, name, FileType::RegularFile, mode, 0)?,
+        }
+        if self.previewed { Ok(()) } else { self.attach_at(&self.of_host(path, INERT)?, path, false) }
+    }
+
+    fn throwaway(&self, path: &Path) -> Result<OwnedFd> {
+        let original = paths::open_exact(&self.host, from_root(path))?;
+        if is_directory(&original)? {
+            return self.layered(path);
+        }
+        let name = self.fresh_name();
+        std::fs::copy(paths::by_descriptor(&original), paths::by_descriptor(&self.backstage).join(&name))
+            .map_err(crate::error::errno)?;
+        copy_tree(&self.backstage, Path::new(&name), INERT)
+    }
+
+    /// Covers `path` again, after the host has changed or replaced the file.
+    pub fn renew(&self, path: &Path, cover: &Cover) -> Result<()> {
+        let file = paths::open_exact(&self.host, from_root(path))?;
+        self.attach_at(&self.cover(path, &cover.renewed(&paths::by_descriptor(&file)))?, path, true)
+    }
+
+    fn of_host(&self, path: &Path, attributes: MountAttrFlags) -> Result<OwnedFd> {
+        copy_tree(paths::open_exact(&self.host, from_root(path))?, Path::new(""), attributes)
+    }
+
+    fn cover(&self, path: &Path, cover: &Cover) -> Result<OwnedFd> {
+        let name = self.fresh_name();
+        let original = rustix::fs::fstat(paths::open_exact(&self.root, from_root(path))?)?;
+        match cover {
+            _ if paths::kind(&original) == FileType::Directory => {
+                rustix::fs::mkdirat(&self.backstage, &name, Mode::empty())?;
+            }
+            Cover::Masked { content, .. } | Cover::Replaced(content) => {
+                write(&self.backstage, Path::new(&name), content, (original.st_mode & 0o777) | 0o400)?;
+            }
+            Cover::Hidden => write(&self.backstage, Path::new(&name), b"", 0)?,
+        }
+        copy_tree(&self.backstage, Path::new(&name), READ_ONLY)
+    }
+
+    /// The host's directory beneath an empty private layer that takes every change.
+    fn layered(&self, path: &Path) -> Result<OwnedFd> {
+        let lower = paths::open_exact(&self.host, from_root(path))?;
+        let mode = Mode::from_raw_mode(rustix::fs::fstat(&lower)?.st_mode);
+        let context = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
+        fsconfig_set_fd(&context, "lowerdir+", &lower)?;
+        for role in ["upperdir", "workdir"] {
+            let name = self.fresh_name();
+            rustix::fs::mkdirat(&self.backstage, &name, mode)?;
+            fsconfig_set_fd(&context, role, paths::open_exact(&self.backstage, Path::new(&name))?)?;
+        }
+        fsconfig_set_flag(&context, "userxattr")?;
+        fsconfig_create(&context)?;
+        fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, INERT)
+    }
+
+    fn fresh_name(&self) -> String {
+        self.names_used.replace(self.names_used.get() + 1).to_string()
+    }
+}
+
+fn is_shared(scratch: &Path) -> bool {
+    scratch.ends_with("tmp") || scratch.ends_with("shm")
+}
+
+fn is_directory(file: impl AsFd) -> Result<bool> {
+    Ok(paths::kind(&rustix::fs::fstat(file)?) == FileType::Directory)
+}
+
+fn write(dir: impl AsFd, name: &Path, content: &[u8], mode: u32) -> Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let file = rustix::fs::openat(dir, name, flags, Mode::from_raw_mode(mode))?;
+    File::from(file).write_all(content).map_err(crate::error::errno)
+}
+
+fn memory(size: Option<u64>) -> Result<OwnedFd> {
+    // Zero would mean no bound at all.
+    let size = size.map_or("50%".into(), |size| size.max(1).to_string());
+    filesystem("tmpfs", &[("mode", "0755"), ("size", &size)], INERT)
+}
+
+fn filesystem(kind: &str, options: &[(&str, &str)], attributes: MountAttrFlags) -> Result<OwnedFd> {
+    let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    options.iter().try_for_each(|(key, value)| fsconfig_set_string(&context, *key, *value))?;
+    fsconfig_create(&context)?;
+    fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
+}
+
+fn copy_tree(dir: impl AsFd, name: &Path, attributes: MountAttrFlags) -> Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    let tree = rustix::mount::open_tree(dir, name, flags)?;
+    toprope_sys::file::restrict_mounts(&tree, attributes)?;
+    Ok(tree)
+}
+
+fn attach(tree: impl AsFd, onto: impl AsFd) -> Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    rustix::mount::move_mount(tree, "", onto, "", flags)
+}

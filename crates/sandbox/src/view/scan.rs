@@ -1,0 +1,179 @@
+//! Finds secret and protected names near the top of a tree.
+//!
+//! Listing a directory costs several times more than looking at its change time, which no program
+//! can set. So the listings of a large tree are remembered, and read again only when that moves.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use toprope_policy::grant::{beneath, protected};
+use toprope_policy::list;
+use toprope_secrets::FileKind;
+
+use crate::paths;
+
+/// Directories this far below the root, or below the current directory, are always read.
+const SURE_DEPTH: usize = 2;
+/// Deeper levels are read while the whole search stays within this many directories.
+const BUDGET: usize = 128;
+/// A search of fewer directories is quicker than its memory.
+const WORTH_REMEMBERING: usize = 16;
+/// A directory that changed this recently may change again with the same time stamp.
+const SETTLED: Duration = Duration::from_secs(2);
+/// What is remembered depends on the lists of names, so it is good for one release only.
+const VERSION: &str = concat!("scan ", env!("CARGO_PKG_VERSION"));
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Listing {
+    /// Inode and change time, if they have settled.
+    stamp: Option<(u64, i64, u64)>,
+    directories: Vec<OsString>,
+    finds: Vec<OsString>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Memory {
+    version: String,
+    /// By path from the root.
+    listings: HashMap<OsString, Listing>,
+}
+
+/// The entries beneath `root` whose names are those of secret files, protected files or their holders.
+pub fn finds(root: &Path, cwd: &Path, state: &Path) -> BTreeSet<PathBuf> {
+    let Ok(root_fd) = paths::open_exact(CWD, root) else { return BTreeSet::new() };
+    let file = state.join("scans").join(hex::encode(&Sha256::digest(paths::bytes(root))[..16]));
+    let stored = std::fs::read(&file).ok().and_then(|bytes| postcard::from_bytes::<Memory>(&bytes).ok());
+    let before = stored.filter(|memory| memory.version == VERSION).unwrap_or_default().listings;
+    let mut search = Search::new(root_fd.as_fd(), before);
+
+    search.descend(Path::new(""), BUDGET);
+    if let Some(start) = beneath(cwd, root) {
+        for dir in start.ancestors() {
+            search.list(dir);
+        }
+        search.descend(start, 0);
+    }
+    // Whatever was found once stays found, so making many directories does not hide it.
+    let known: Vec<_> =
+        search.before.iter().filter(|(_, old)| !old.finds.is_empty()).map(|(dir, _)| dir.clone()).collect();
+    for dir in known {
+        search.list(Path::new(&dir));
+    }
+
+    let found =
+        search.now.iter().flat_map(|(dir, listing)| listing.finds.iter().map(move |name| Path::new(dir).join(name)));
+    let found: BTreeSet<_> = found.collect();
+    let deep = found.iter().any(|path| path.components().count() > SURE_DEPTH + 1);
+    if search.changed && (deep || search.now.len() >= WORTH_REMEMBERING) {
+        // Without its memory the next search is slower, and no less thorough near the top.
+        let _ = store(&file, &Memory { version: VERSION.into(), listings: search.now });
+    }
+    found.into_iter().map(|path| root.join(path)).collect()
+}
+
+fn store(file: &Path, memory: &Memory) -> std::io::Result<()> {
+    let dir = file.parent().unwrap_or(file);
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    let mut fresh = tempfile::NamedTempFile::new_in(dir)?;
+    fresh.write_all(&postcard::to_stdvec(memory).map_err(std::io::Error::other)?)?;
+    // Renaming over a file makes some file systems write the new one out first.
+    let _ = std::fs::remove_file(file);
+    fresh.persist(file).map(drop).map_err(|failure| failure.error)
+}
+
+struct Search<'a> {
+    root: BorrowedFd<'a>,
+    before: HashMap<OsString, Listing>,
+    now: HashMap<OsString, Listing>,
+    changed: bool,
+    settled_before: i64,
+    generated: Vec<&'static str>,
+    buffer: Vec<MaybeUninit<u8>>,
+}
+
+impl<'a> Search<'a> {
+    fn new(root: BorrowedFd<'a>, before: HashMap<OsString, Listing>) -> Self {
+        let settled = (SystemTime::now() - SETTLED).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Self {
+            root,
+            now: HashMap::with_capacity(before.len()),
+            before,
+            changed: false,
+            settled_before: settled.as_secs() as i64,
+            generated: list::section(super::DATA, "generated").collect(),
+            buffer: vec![MaybeUninit::uninit(); 16 * 1024],
+        }
+    }
+
+    fn descend(&mut self, start: &Path, budget: usize) {
+        let mut level = vec![start.to_owned()];
+        for depth in 0.. {
+            if level.is_empty() || (depth > SURE_DEPTH && self.now.len() + level.len() > budget) {
+                break;
+            }
+            let mut next = Vec::new();
+            for dir in &level {
+                next.extend(self.list(dir).directories.iter().map(|name| dir.join(name)));
+            }
+            level = next;
+        }
+    }
+
+    fn list(&mut self, dir: &Path) -> &Listing {
+        if !self.now.contains_key(dir.as_os_str()) {
+            let name = if dir.as_os_str().is_empty() { Path::new(".") } else { dir };
+            let stat = rustix::fs::statat(self.root, name, AtFlags::SYMLINK_NOFOLLOW).ok();
+            let stamp = stat.filter(|stat| stat.st_ctime < self.settled_before);
+            let stamp = stamp.map(|stat| (stat.st_ino, stat.st_ctime, stat.st_ctime_nsec));
+            let listing = match self.before.remove(dir.as_os_str()) {
+                Some(old) if stamp.is_some() && old.stamp == stamp => old,
+                old => {
+                    let new = Listing { stamp, ..self.read(name).unwrap_or_default() };
+                    self.changed |= old.as_ref() != Some(&new);
+                    new
+                }
+            };
+            self.now.insert(dir.into(), listing);
+        }
+        &self.now[dir.as_os_str()]
+    }
+
+    fn read(&mut self, dir: &Path) -> rustix::io::Result<Listing> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let fd = rustix::fs::openat2(self.root, dir, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        let last = self.generated.iter().any(|name| dir.ends_with(name));
+        let mut listing = Listing::default();
+        let mut entries = RawDir::new(&fd, &mut self.buffer);
+        while let Some(entry) = entries.next().transpose()? {
+            let name = paths::of(entry.file_name().to_bytes()).as_os_str();
+            let kind = match entry.file_type() {
+                FileType::Unknown => paths::kind(&rustix::fs::statat(&fd, name, AtFlags::SYMLINK_NOFOLLOW)?),
+                kind => kind,
+            };
+            if is_wanted(name, kind) {
+                listing.finds.push(name.into());
+            }
+            if kind == FileType::Directory && !last && ![".", "..", ".git"].iter().any(|skip| name == *skip) {
+                listing.directories.push(name.into());
+            }
+        }
+        Ok(listing)
+    }
+}
+
+fn is_wanted(name: &OsStr, kind: FileType) -> bool {
+    match kind {
+        FileType::RegularFile => name == ".git" || FileKind::of(name).is_some(),
+        FileType::Symlink if FileKind::of(name).is_some() => true,
+        _ => name == ".git" || protected::begins_with(name).next().is_some(),
+    }
+}

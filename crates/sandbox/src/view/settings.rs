@@ -1,0 +1,130 @@
+//! Gives tools their settings, without the credentials that are often kept among them.
+
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use toprope_git::config::{self, Entry};
+
+use super::{Cover, Node, Plan};
+use crate::init::resolver;
+
+const SIZE_LIMIT: usize = 1 << 20;
+
+/// Git's own bound on nested includes.
+const INCLUDE_DEPTH: usize = 10;
+
+/// Settings whose value is a file or directory that git reads.
+const GIT_READS: [&str; 5] =
+    ["core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template", "init.templatedir"];
+
+impl Plan<'_> {
+    pub(super) fn settings(&mut self) {
+        for path in self.locations.section("settings") {
+            if let Some((real, content)) = self.read_setting(&path) {
+                let stripped = toprope_secrets::strip_credentials(&content);
+                self.place(&path, &real, content, stripped);
+            }
+        }
+        for path in self.locations.section("git settings") {
+            self.git_settings(&path, INCLUDE_DEPTH);
+        }
+        // A protected file that git checks out is linked into place after git has noted its change time.
+        self.add_setting("$XDG_CONFIG_HOME/git/config", b"[core]\n\ttrustctime = false\n");
+        self.pnpm_store();
+
+        let resolver = Path::new("/etc/resolv.conf");
+        if let Some(real) = self.reach(resolver, true).filter(|real| self.view.shows(real)) {
+            self.view.set(&real, Node::Cover(Cover::Replaced(resolver::SETTINGS.into())));
+        }
+    }
+
+    fn read_setting(&self, path: &Path) -> Option<(PathBuf, Vec<u8>)> {
+        let content = toprope_git::file::read(path, SIZE_LIMIT).ok()?;
+        let trace = crate::paths::trace(path)?;
+        (!trace.links.iter().any(|(link, _)| self.is_plantable(link))).then_some((trace.end, content))
+    }
+
+    /// Puts a settings file at `path`. `stripped` is its content without credentials, if it had any.
+    fn place(&mut self, path: &Path, real: &Path, content: Vec<u8>, stripped: Option<Vec<u8>>) {
+        if let Some(stripped) = stripped.as_ref().filter(|_| self.view.shows(real)) {
+            self.view.set(real, Node::Cover(Cover::Replaced(stripped.clone())));
+        }
+        let (Some(dir), Some(name)) = (path.parent().and_then(|dir| self.reach(dir, false)), path.file_name()) else {
+            return;
+        };
+        if !self.view.shows(&dir) {
+            self.view.set(&dir.join(name), Node::File(stripped.unwrap_or(content)));
+        }
+    }
+
+    fn git_settings(&mut self, path: &Path, depth: usize) {
+        let Some((real, content)) = self.read_setting(path) else { return };
+        let entries = config::parse(&content).unwrap_or_default();
+        for entry in &entries {
+            let Some(named) = entry.value.as_ref().and_then(|value| self.locations.expand(value.to_str().ok()?)) else {
+                continue;
+            };
+            if entry.section().starts_with(b"include") && entry.name() == b"path" && depth > 0 {
+                self.git_settings(&crate::paths::tidy(&path.with_file_name(named)), depth - 1);
+            } else if GIT_READS.iter().any(|key| entry.key == *key) {
+                self.show(&named);
+                self.view.hook_paths.extend((entry.name() == b"hookspath").then_some(named));
+            }
+        }
+        // Rendered afresh for the private copy too, since comments can hold old tokens.
+        let stripped = without_credentials(&entries);
+        self.place(path, &real, config::render(&entries), stripped);
+    }
+
+    /// pnpm would move its store into the workspace, because it cannot link across mounts.
+    fn pnpm_store(&mut self) {
+        let stores = ["$PNPM_HOME/store", "$XDG_DATA_HOME/pnpm/store"];
+        let Some(store) = stores.iter().find_map(|store| self.locations.expand(store)) else { return };
+        let store = store.to_string_lossy();
+        if self.setting("$XDG_CONFIG_HOME/pnpm/rc").is_none_or(|content| !content.contains_str("store-dir")) {
+            self.add_setting("$XDG_CONFIG_HOME/pnpm/rc", format!("store-dir={store}\n").as_bytes());
+        }
+        if self.setting("$XDG_CONFIG_HOME/pnpm/config.yaml").is_none_or(|content| !content.contains_str("storeDir")) {
+            self.add_setting("$XDG_CONFIG_HOME/pnpm/config.yaml", format!("storeDir: {store:?}\n").as_bytes());
+        }
+    }
+
+    fn setting(&self, entry: &str) -> Option<&[u8]> {
+        match self.view.nodes.get(self.locations.expand(entry)?.as_os_str())? {
+            Node::File(content) => Some(content),
+            _ => None,
+        }
+    }
+
+    /// Appends to a file in the private home.
+    fn add_setting(&mut self, entry: &str, lines: &[u8]) {
+        let content = [self.setting(entry).unwrap_or_default(), b"\n", lines].concat();
+        if let Some(path) = self.locations.expand(entry)
+            && let Some((_, Node::Scratch | Node::File(_))) = self.view.enclosing(&path)
+        {
+            self.view.set(&path, Node::File(content));
+        }
+    }
+}
+
+/// A git configuration without its tokens and passwords. `None` if it has none.
+pub(super) fn without_credentials(entries: &[Entry]) -> Option<Vec<u8>> {
+    let clean = |text: &[u8]| toprope_secrets::strip_url_credentials(text).into_owned().into();
+    let kept: Vec<Entry> = entries
+        .iter()
+        .filter(|entry| !holds_credential(entry))
+        .map(|entry| Entry { key: clean(&entry.key), value: entry.value.as_ref().map(|value| clean(value)) })
+        .filter(|entry| {
+            entry.value.as_ref().is_none_or(|value| toprope_secrets::find_token(&value.to_str_lossy()).is_none())
+        })
+        .collect();
+    (kept != entries).then(|| config::render(&kept))
+}
+
+fn holds_credential(entry: &Entry) -> bool {
+    let name = entry.name().to_str_lossy();
+    let inline_helper =
+        entry.section() == b"credential" && entry.value.as_ref().is_some_and(|v| v.contains_str("password="));
+    let secret_name = ["token", "pass", "password", "secret", "apikey"].iter().any(|word| name.ends_with(word));
+    inline_helper || name == "extraheader" || (secret_name && entry.section() != b"alias")
+}

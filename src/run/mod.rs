@@ -1,0 +1,65 @@
+//! `toprope run`: judges a command, and runs it contained.
+
+mod limits;
+mod report_file;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use rustix::process::Signal;
+use toprope_gate::approval::Terminal;
+use toprope_gate::{Execution, Gate, Refusal, Report, Request};
+
+use crate::options::RequestArgs;
+use crate::output::{Outcome, say};
+use crate::undo::diff::print_diff;
+use report_file::ReportFile;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    request: RequestArgs,
+    /// Run on a throwaway view, and show what would change
+    #[arg(long)]
+    dry_run: bool,
+    /// Write the outcome to this file as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    #[command(flatten)]
+    limits: limits::Args,
+}
+
+pub fn main(args: Args) -> Outcome {
+    let mut options = args.request.options();
+    options.overrides.limits = args.limits.into();
+    let request = args.request.request()?;
+    let file = args.report.as_deref().map(ReportFile::prepare).transpose()?;
+    let mut gate = Gate::open(options)?;
+    let report = match execute(&mut gate, request, args.dry_run) {
+        Ok(report) => report,
+        Err(refusal) => {
+            file.into_iter().for_each(|file| file.write(&Report::refused(&refusal, args.dry_run)));
+            return Err(refusal.into());
+        }
+    };
+    report.lines().iter().for_each(say);
+    file.into_iter().for_each(|file| file.write(&report));
+    match &report.diff {
+        Some(diff) if diff.is_empty() => say("dry run: no file would change"),
+        Some(diff) => print_diff(diff, true)?,
+        None => {}
+    }
+    if report.interrupted {
+        // A shell leaves a loop only if its job died of the interrupt.
+        let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::INT);
+    }
+    Ok(ExitCode::from(report.exit_status))
+}
+
+/// The one path, as a person at a terminal takes it.
+fn execute(gate: &mut Gate, request: Request, dry_run: bool) -> Result<Report, Refusal> {
+    let mut terminal = Terminal::open();
+    let ticket = gate.authorize(request, terminal.as_mut().map(|terminal| terminal as _))?;
+    let execution = Execution { foreground: true, dry_run, ..Execution::default() };
+    gate.execute(ticket, execution, &mut |refusal| say(refusal))
+}
