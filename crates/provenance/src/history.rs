@@ -102,6 +102,10 @@ impl History<'_> {
         })
     }
 
+    pub fn held_by(&mut self, commit: Id, path: &Path) -> Option<Held> {
+        self.node(commit).and_then(|commit| self.held(&commit, path))
+    }
+
     fn entry(&mut self, tree: Id, name: &[u8]) -> Option<Option<Entry>> {
         self.objects.budget.spend(LOOK_UP)?;
         let key = (tree, name.into());

@@ -133,7 +133,19 @@ impl Ledger {
     /// Whether `HEAD` has no file at `path`, and that is not just the work of a sandbox's commit.
     /// The answer is the same before and after [`Ledger::finish`].
     pub fn vouches_absence(&mut self, repository: &Repository, path: &Path) -> bool {
-        self.try_vouch_absence(repository, path).unwrap_or(false)
+        self.ask_about_head(repository, |search, head, _| Ok(search.finds_absence(head, path))).unwrap_or(false)
+    }
+
+    /// Whether `HEAD` has no file at `path`, and a commit that no sandbox wrote deleted these very bytes from there.
+    /// A rebase or a cherry-pick repeats such a deletion in a commit of the sandbox's.
+    pub fn vouches_removal(&mut self, repository: &Repository, path: &Path, kind: Kind, bytes: &[u8]) -> bool {
+        let version = version(Source::Removal, path, kind, bytes);
+        let ask = |mut search: Search, head, record: &Record| {
+            let stands = search.history.held_by(head, path) == Some(None)
+                && (record.knows(&version)? || search.finds_removal(path, kind, &blobs(kind, bytes)));
+            if stands { record.learn(version).map(|()| true) } else { Ok(false) }
+        };
+        self.ask_about_head(repository, ask).unwrap_or(false)
     }
 
     fn try_vouch(
@@ -152,10 +164,7 @@ impl Ledger {
             }
         }
         let mut objects = Objects::new(&store.dir, SEARCH_BUDGET);
-        let mut blobs = Vec::from(Id::of_blob(bytes));
-        if kind != Kind::Symlink {
-            blobs.extend(without_crlf(bytes).iter().flat_map(|bytes| Id::of_blob(bytes)));
-        }
+        let mut blobs = blobs(kind, bytes);
         // Most bytes that came from no commit are no object at all, and need no walk.
         blobs.retain(|&blob| objects.lists(blob));
         if blobs.is_empty() || !self.search(&store, &record, objects)?.finds(path, kind, &blobs) {
@@ -165,11 +174,15 @@ impl Ledger {
         record.learn(version(Source::Commit, path, kind, bytes)).map(|()| true)
     }
 
-    fn try_vouch_absence(&mut self, repository: &Repository, path: &Path) -> io::Result<bool> {
+    fn ask_about_head(
+        &mut self,
+        repository: &Repository,
+        ask: impl FnOnce(Search, Id, &Record) -> io::Result<bool>,
+    ) -> io::Result<bool> {
         let store = Store::open(&repository.common_dir)?;
         let record = self.record(&store)?;
         let Some(head) = refs::head(&Dir::open(&repository.git_dir)?, &store.dir) else { return Ok(false) };
-        Ok(self.search(&store, &record, Objects::new(&store.dir, SEARCH_BUDGET))?.finds_absence(head, path))
+        ask(self.search(&store, &record, Objects::new(&store.dir, SEARCH_BUDGET))?, head, &record)
     }
 
     fn search<'a>(&'a mut self, store: &Store, record: &Record, objects: Objects<'a>) -> io::Result<Search<'a>> {
@@ -253,11 +266,19 @@ fn common_dir(git_dir: &Path) -> &Path {
 enum Source {
     Disk = 0,
     Commit = 1,
+    /// In the parent of a commit that deleted them.
+    Removal = 2,
 }
 
 fn version(source: Source, path: &Path, kind: Kind, bytes: &[u8]) -> Version {
     let path = path.as_os_str().as_bytes();
     Sha256::new_with_prefix(path).chain_update([0, source as u8, kind as u8]).chain_update(bytes).finalize().into()
+}
+
+/// Each name that a repository may have for a file with these bytes.
+fn blobs(kind: Kind, bytes: &[u8]) -> Vec<Id> {
+    let converted = without_crlf(bytes).filter(|_| kind != Kind::Symlink);
+    [bytes].into_iter().chain(converted.as_deref()).flat_map(Id::of_blob).collect()
 }
 
 /// The blob that git would have checked out as `bytes` under `eol=crlf`, which converts every line or none.

@@ -20,10 +20,20 @@ impl Search<'_> {
     /// Whether a commit that no sandbox wrote put one of `blobs` at `path`.
     pub fn finds(mut self, path: &Path, kind: Kind, blobs: &[Id]) -> bool {
         while let Some((id, commit)) = self.trusted.next(&mut self.history) {
-            if let Some(held @ Some((found, blob))) = self.history.held(&commit, path)
-                && found == kind
-                && blobs.contains(&blob)
-                && self.answers_for(id, &commit, path, held)
+            let held = self.history.held(&commit, path);
+            if is_among(held, kind, blobs) && self.answers_for(id, &commit, path, held.flatten()) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Whether a commit that no sandbox wrote deleted one of `blobs` from `path`.
+    pub fn finds_removal(mut self, path: &Path, kind: Kind, blobs: &[Id]) -> bool {
+        while let Some((id, commit)) = self.trusted.next(&mut self.history) {
+            if self.history.held(&commit, path) == Some(None)
+                && commit.parents.iter().any(|&parent| is_among(self.history.held_by(parent, path), kind, blobs))
+                && self.answers_for(id, &commit, path, None)
             {
                 return true;
             }
@@ -52,10 +62,12 @@ impl Search<'_> {
     fn answers_for(&mut self, id: Id, commit: &Node, path: &Path, held: Held) -> bool {
         let history = &mut self.history;
         let Some(pristine) = &mut self.pristine else { return true };
-        let differs = |&parent: &Id| {
-            history.node(parent).and_then(|parent| history.held(&parent, path)).is_some_and(|theirs| theirs != held)
-        };
+        let differs = |&parent: &Id| history.held_by(parent, path).is_some_and(|theirs| theirs != held);
         (!self.tainted.contains(&id.mark()) && commit.parents.iter().all(differs))
             || pristine.reaches(id, commit, history)
     }
+}
+
+fn is_among(held: Option<Held>, kind: Kind, blobs: &[Id]) -> bool {
+    held.flatten().is_some_and(|(found, blob)| found == kind && blobs.contains(&blob))
 }

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use toprope_provenance::Kind;
+
 use crate::scratch::{FILE, Scratch};
 
 #[test]
@@ -37,4 +39,19 @@ fn a_host_commit_on_top_of_a_sandboxs_removal_does_not_answer_for_it() {
     assert!(!s.vouches_absence());
     s.host("put two; git rm -q .mcp.json; git commit -qm 'gone again'; other b");
     assert!(s.vouches_absence());
+}
+
+#[test]
+fn a_sandbox_may_repeat_the_hosts_deletion_of_the_same_bytes() {
+    let s = Scratch::new();
+    let vouches = |bytes| s.ledger().vouches_removal(&s.repository("ws"), Path::new(FILE), Kind::File, bytes);
+    s.host("git switch -qc removed; git rm -q .mcp.json; git commit -qm rm; git switch -q main; other a");
+    assert!(!vouches(b"one"), "HEAD still has it");
+    s.run("git cherry-pick removed");
+    assert!(vouches(b"one") && !s.vouches_absence());
+    s.host("git branch -qD removed");
+    assert!(vouches(b"one"), "a rebase leaves only the copy");
+    s.host("put two");
+    s.run("git rm -q .mcp.json; git commit -qm gone");
+    assert!(!vouches(b"two"));
 }

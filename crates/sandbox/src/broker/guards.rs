@@ -21,6 +21,8 @@ pub struct Guards {
     pub repository: Option<Repository>,
     /// What protected names lead to by links or by git's settings, with what kind of file each is.
     aliases: Vec<(PathBuf, &'static str)>,
+    /// The aliases that more than a nested project leads to. The others may be deleted along with their project.
+    rooted: Vec<PathBuf>,
     /// Sealed and ruled paths in the granted trees.
     others: Vec<PathBuf>,
 }
@@ -28,13 +30,18 @@ pub struct Guards {
 impl Guards {
     pub fn survey(grant: &Grant, view: &View) -> Self {
         let mut guards = Self { repository: Repository::at(&grant.workspace), ..Self::default() };
-        for found in &view.guarded {
+        let mut found: Vec<_> = view.guarded.iter().collect();
+        found.sort_by_key(|found| is_nested(grant, found));
+        for found in found {
             let (Some(dir), Some(name)) = (found.parent(), found.file_name()) else { continue };
             if name == ".git" {
                 Repository::at(dir).iter().for_each(|repository| guards.repository(repository, view));
             }
             for (what, entry) in protected::begins_with(name) {
                 guards.follow(&dir.join(entry), what);
+            }
+            if !is_nested(grant, found) {
+                guards.rooted = guards.aliases.iter().map(|(alias, _)| alias.clone()).collect();
             }
         }
         let home = &grant.dirs.home;
@@ -99,6 +106,24 @@ impl Guards {
         }
     }
 
+    /// Protects `target`, to which the protected `link` is about to lead.
+    pub fn adopt(&mut self, grant: &Grant, link: &Path, target: &Path) {
+        const WHAT: &str = "what a protected link leads to";
+        let mut added = Self::default();
+        added.protect(target, WHAT);
+        added.follow(target, WHAT);
+        let found = protected::find(link, &grant.workspace, &grant.dirs.home);
+        if !found.map_or_else(|| is_nested(grant, link), |found| found.nested) || self.is_rooted(link) {
+            self.rooted.extend(added.aliases.iter().map(|(alias, _)| alias.clone()));
+        }
+        added.aliases.retain(|(alias, _)| self.aliases.iter().all(|(known, _)| known != alias));
+        self.aliases.extend(added.aliases);
+    }
+
+    fn is_rooted(&self, path: &Path) -> bool {
+        self.rooted.iter().any(|alias| beneath(path, alias).is_some())
+    }
+
     pub fn anchors(&self) -> impl Iterator<Item = &Path> {
         self.aliases.iter().map(|(alias, _)| alias).chain(&self.others).map(PathBuf::as_path)
     }
@@ -106,6 +131,7 @@ impl Guards {
     /// The check that a change to `path` needs, though the grant permits it.
     pub fn check(&self, grant: &Grant, needed: Rights, path: &Path) -> Option<Check> {
         let alias = self.aliases.iter().find(|(alias, _)| beneath(path, alias).is_some());
+        let alias = alias.filter(|_| needed != Rights::DELETE || self.is_rooted(path));
         let (root, check) = match (alias, git::classify(path)) {
             (Some((alias, what)), _) => (alias.as_path(), Check::Protected((*what).into())),
             // Deleting a nested repository runs nothing.
@@ -122,4 +148,9 @@ impl Guards {
             git_dir == own.git_dir || git_dir == own.common_dir || git_dir == own.work_tree.join(".git")
         })
     }
+}
+
+/// Whether `found`, the first component of a protected name, belongs to a project beneath the workspace's root.
+fn is_nested(grant: &Grant, found: &Path) -> bool {
+    found.parent().is_some_and(|dir| dir != grant.workspace && beneath(dir, &grant.workspace).is_some())
 }

@@ -127,7 +127,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
                 Err(Errno::NOENT | Errno::INTR) => continue,
                 Err(error) => return Err(error),
             };
-            self.settle_staged(false);
+            self.settle_staged(Some(trap.thread));
             reply(&listener, &trap, self.handle(&trap));
         }
     }

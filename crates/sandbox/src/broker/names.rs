@@ -140,7 +140,8 @@ impl Broker<'_, '_> {
             Leave::Private => {}
             Leave::Granted => self.announce(&entry)?,
             Leave::Checked(check) => {
-                return self.offer(&entry, &check, Version { kind: VersionKind::Symlink, bytes: text }, None);
+                self.offer(&entry, &check, Version { kind: VersionKind::Symlink, bytes: text }, None)?;
+                return self.stand_in_if_held(caller, entry);
             }
         }
         rustix::fs::symlinkat(&text, &entry.dir, &entry.name)

@@ -1,0 +1,77 @@
+//! Files with no name, which the command writes in the place of checked ones.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::io::{Errno, Result};
+use toprope_policy::grant::Rights;
+
+use crate::broker::Broker;
+use crate::broker::judge::Leave;
+use crate::broker::resolve::Entry;
+use crate::error::errno;
+use crate::{Version, VersionKind, paths};
+
+/// Each is looked at on every call.
+const MOST_OPEN: usize = 256;
+
+pub struct Draft {
+    dir: OwnedFd,
+    name: Vec<u8>,
+    /// Open for reading only.
+    file: File,
+}
+
+impl Broker<'_, '_> {
+    /// Opens a draft in the place of `entry`.
+    pub(in crate::broker) fn stage(&mut self, entry: Entry, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+        if self.staging.open.len() >= MOST_OPEN {
+            return Err(Errno::NFILE);
+        }
+        let start = match self.staging.held(&entry.path) {
+            Some(held) => Some(held.clone()),
+            None => entry.stat.map(|_| self.read_version(&entry)).transpose()?,
+        };
+        let unnamed = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        let draft = rustix::fs::openat(&entry.dir, ".", unnamed, mode);
+        // Not every file system has files with no name.
+        let mut draft = File::from(draft.or_else(|_| rustix::fs::openat(CWD, "/dev/shm", unnamed, mode))?);
+        let mut mode = rustix::fs::fstat(&draft)?.st_mode;
+        if let Some(Version { kind: VersionKind::File { mode: old }, bytes }) = start {
+            mode = old;
+            draft.write_all(if flags.contains(OFlags::TRUNC) { &[] } else { &bytes }).map_err(errno)?;
+        }
+        rustix::fs::fchmod(&draft, Mode::RUSR | Mode::WUSR)?;
+        let reopen = |flags| rustix::fs::open(paths::by_descriptor(&draft), flags | OFlags::CLOEXEC, Mode::empty());
+        let (file, theirs) = (reopen(OFlags::RDONLY)?.into(), reopen(flags & (OFlags::ACCMODE | OFlags::APPEND))?);
+        rustix::fs::fchmod(&draft, Mode::from_raw_mode(mode))?;
+        self.staging.open.push(Draft { dir: entry.dir, name: entry.name, file });
+        Ok(theirs)
+    }
+
+    /// Judges each draft that nothing can write to any more, or at the `end`, all of them.
+    /// Git makes a trapped call as it starts, so it finds in place what an earlier program wrote.
+    pub(super) fn settle_drafts(&mut self, end: bool) {
+        let is_done = |draft: &mut Draft| end || toprope_sys::file::has_writers(&draft.file) == Ok(false);
+        for draft in self.staging.open.extract_if(.., is_done).collect::<Vec<_>>() {
+            // The caller is past its close, so a refusal reaches the user and nobody else.
+            let _ = self.settle(draft);
+        }
+    }
+
+    fn settle(&mut self, Draft { dir, name, file }: Draft) -> Result<()> {
+        let dir_path = self.names.object(dir.try_clone().map_err(errno)?)?.path.ok_or(Errno::NOENT)?;
+        let entry = Entry::new(dir, &dir_path, &name, false)?;
+        let stat = rustix::fs::fstat(&file)?;
+        let version =
+            Version { kind: VersionKind::File { mode: stat.st_mode & 0o777 }, bytes: self.read(&file, &entry.path)? };
+        // If it has no other name, the very file is put in place, so what git noted of it stays true.
+        let same_file = (stat.st_nlink == 0).then_some(&file);
+        match self.judge(if entry.stat.is_some() { Rights::WRITE } else { Rights::CREATE }, &entry.path)? {
+            Leave::Checked(check) => self.offer(&entry, &check, version, same_file),
+            _ => self.publish(&entry, &version, same_file),
+        }
+    }
+}

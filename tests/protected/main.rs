@@ -1,0 +1,9 @@
+//! Protected files without broken git, through the real binary.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod held;
+mod project;
+mod shipped;
+mod trusted;
