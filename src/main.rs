@@ -33,6 +33,8 @@ enum Command {
     Diff(undo::diff::Args),
     /// Take back what a run, a turn or a session changed
     Undo(undo::revert::Args),
+    /// Hold a run, a turn or a session to a contract, and roll it back if it fails
+    Verify(undo::verify::Args),
     /// List the requests that wait for an approval
     Approvals(approvals::ListArgs),
     /// Approve a waiting request, so that its retry passes
@@ -53,6 +55,7 @@ fn main() -> ExitCode {
         Command::Check(args) => check::main(*args),
         Command::Diff(args) => undo::diff::main(args),
         Command::Undo(args) => undo::revert::main(args),
+        Command::Verify(args) => undo::verify::main(args),
         Command::Approvals(args) => approvals::list(args),
         Command::Approve(args) => approvals::approve(args),
         Command::Deny(args) => approvals::deny(args),

@@ -13,6 +13,7 @@ use toprope_gate::{Execution, Gate, Refusal, Report, Request};
 use crate::options::RequestArgs;
 use crate::output::{Outcome, say};
 use crate::undo::diff::print_diff;
+use crate::undo::verify::{say_failure, with_checks};
 use report_file::ReportFile;
 
 #[derive(clap::Args)]
@@ -22,6 +23,9 @@ pub struct Args {
     /// Run on a throwaway view, and show what would change
     #[arg(long)]
     dry_run: bool,
+    /// Hold the run to this contract of the policy, and roll it back if it fails
+    #[arg(long, value_name = "NAME", conflicts_with = "dry_run")]
+    verify: Option<String>,
     /// Write the outcome to this file as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -35,7 +39,9 @@ pub fn main(args: Args) -> Outcome {
     let request = args.request.request()?;
     let file = args.report.as_deref().map(ReportFile::prepare).transpose()?;
     let mut gate = Gate::open(options)?;
-    let report = match execute(&mut gate, request, args.dry_run) {
+    let terms = args.verify.map(|name| gate.contract(&name)).transpose()?;
+    let actor = request.actor.clone();
+    let mut report = match execute(&mut gate, request, args.dry_run) {
         Ok(report) => report,
         Err(refusal) => {
             file.into_iter().for_each(|file| file.write(&Report::refused(&refusal, args.dry_run)));
@@ -43,6 +49,10 @@ pub fn main(args: Args) -> Outcome {
         }
     };
     report.lines().iter().for_each(say);
+    if let Some(terms) = &terms {
+        with_checks(actor, |checks| gate.verify_run(terms, &mut report, checks));
+        report.verification.iter().for_each(|verification| say_failure(&gate, verification));
+    }
     file.into_iter().for_each(|file| file.write(&report));
     match &report.diff {
         Some(diff) if diff.is_empty() => say("dry run: no file would change"),

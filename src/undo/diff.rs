@@ -72,7 +72,7 @@ fn write(args: &Args, gate: &Gate, history: &History) -> io::Result<()> {
     if diff.is_empty() {
         say("no file differs");
     }
-    say_uncovered(gate, history);
+    say_uncovered(gate, history.unsaved(), history.external());
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 pub mod diff;
 pub mod revert;
+pub mod verify;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -49,13 +50,18 @@ impl Selection {
             say(if is_default { "no run has changed files here" } else { "no changes are on record for that" });
             return Ok(None);
         };
-        for other in journal.elsewhere(gate.policy().workspace(), &self.selector())? {
-            say(format_args!("left out: changes in {}; name it with `--workspace`", other.display()));
-        }
+        self.say_elsewhere(gate, journal)?;
         for run in history.runs().filter(|run| run.summary().is_none()) {
             say(format_args!("left out: run {}, which is still going", run.info().call));
         }
         Ok(Some(history.only(paths.iter().map(|path| absolute(path)).collect())?))
+    }
+
+    fn say_elsewhere(&self, gate: &Gate, journal: &Journal) -> Result<(), Error> {
+        for other in journal.elsewhere(gate.policy().workspace(), &self.selector())? {
+            say(format_args!("left out: changes in {}; name it with `--workspace`", other.display()));
+        }
+        Ok(())
     }
 
     /// Explains an error, with the list that goes with it.
@@ -115,11 +121,15 @@ fn describe(run: &Run) -> String {
 }
 
 /// Names what undo does not cover.
-fn say_uncovered(gate: &Gate, history: &History) {
-    for dir in history.unsaved() {
+fn say_uncovered<'a>(
+    gate: &Gate,
+    unsaved: impl IntoIterator<Item = &'a Path>,
+    external: impl IntoIterator<Item = &'a str>,
+) {
+    for dir in unsaved {
         say(format_args!("undo does not cover {}/, which tools rebuild", shown(gate, dir)));
     }
-    for effect in history.external() {
+    for effect in external {
         say(format_args!("undo does not cover {effect}"));
     }
 }

@@ -54,7 +54,7 @@ fn undo(args: &Args) -> Result<io::Result<ExitCode>, Error> {
         ref runs => format!("{} runs", runs.len()),
     };
     let mut object = uncovered_json(&gate, &history);
-    say_uncovered(&gate, &history);
+    say_uncovered(&gate, history.unsaved(), history.external());
     let (id, undone, is_stopped) = match gate.undo(history, on_conflict) {
         Ok((id, undone)) => (Some(id).filter(|_| undone.summary.changed() > 0), undone, false),
         Err(Error::Journal(journal::Error::Conflicts(skipped))) => {

@@ -29,6 +29,10 @@ pub enum Error {
     Journal(#[from] toprope_journal::Error),
     #[error(transparent)]
     Sandbox(#[from] toprope_sandbox::Error),
+    #[error("the policy has no [verify.{name}] table; its contracts are {known:?}")]
+    NoSuchContract { name: String, known: Vec<String> },
+    #[error("a contract needs the journal to see and roll back changes; remove `journal.enabled = false`")]
+    NoJournal,
     #[error("nothing inside a sandbox can approve, revoke or trust; do it in a terminal of your own")]
     InSandbox,
     #[error("no request with the id `{0}` is waiting; `toprope approvals` lists those that are")]

@@ -64,7 +64,7 @@ pub mod path {
     }
 }
 
-/// The same for a list of paths.
+/// The same for a list of paths. A report, which is never read back, gets text.
 pub mod paths {
     use std::ffi::OsString;
     use std::path::PathBuf;
@@ -72,6 +72,9 @@ pub mod paths {
     use serde::{Deserialize, Deserializer, Serializer};
 
     pub fn serialize<S: Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            return serializer.collect_seq(paths.iter().map(|path| path.to_string_lossy()));
+        }
         serializer.collect_seq(paths.iter().map(|path| path.as_os_str()))
     }
 

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use rustix::fs::OFlags;
 
 use crate::error::{Context, Error, Result};
 use crate::format::Reader;
 use crate::node::{Node, Stamp, Time};
-use crate::run::{Change, Outcome, RunKey, SEAL};
+use crate::run::{Change, Outcome, RunKey, SEAL, Scope};
 use crate::seal::Log;
 use crate::store::{Blob, Content};
 use crate::{Journal, Recorder, Run};
@@ -28,8 +28,7 @@ pub struct History<'a> {
     changes: Vec<(usize, Vec<Change>)>,
     /// Where files were left whose bytes the journal does not hold.
     homes: HashMap<Stamp, Vec<PathBuf>>,
-    /// Empty means all.
-    pub(crate) paths: Vec<PathBuf>,
+    pub(crate) scope: Scope,
 }
 
 /// One path's changes, oldest first. It is never empty.
@@ -64,12 +63,7 @@ pub(crate) fn is_doubtful(run: &Run, change: &Change) -> bool {
 }
 
 impl<'a> History<'a> {
-    pub(crate) fn load(
-        journal: &'a Journal,
-        runs: Vec<Run>,
-        chosen: BTreeSet<RunKey>,
-        paths: Vec<PathBuf>,
-    ) -> Result<Self> {
+    pub(crate) fn load(journal: &'a Journal, runs: Vec<Run>, chosen: BTreeSet<RunKey>, scope: Scope) -> Result<Self> {
         let since = chosen.first().map_or(Time(0), |key| key.started);
         let mut changes = Vec::new();
         for (index, run) in runs.iter().enumerate().filter(|(_, run)| run.ended() >= since || run.key.started >= since)
@@ -90,7 +84,7 @@ impl<'a> History<'a> {
             let befores = changes.iter_mut().filter_map(|change| change.before.as_mut());
             befores.filter(|node| node.is_file()).for_each(|node| share(node, &mut saved));
         }
-        Ok(Self { journal, runs, chosen, changes, homes, paths })
+        Ok(Self { journal, runs, chosen, changes, homes, scope })
     }
 
     /// Adds the undos of these runs, which leaves only the changes that still stand.
@@ -104,10 +98,10 @@ impl<'a> History<'a> {
         self
     }
 
-    /// Leaves out the runs that started before `time`.
+    /// Narrows it to these very paths, without what is beneath them.
     #[must_use]
-    pub fn since(mut self, time: SystemTime) -> Self {
-        self.chosen.retain(|key| key.started.system() >= time);
+    pub fn exactly(mut self, paths: Vec<PathBuf>) -> Self {
+        self.scope = Scope::Exactly(paths.into_iter().map(Into::into).collect());
         self
     }
 
@@ -121,7 +115,7 @@ impl<'a> History<'a> {
         if let Some(path) = paths.iter().find(|path| !is_changed(path)) {
             return Err(Error::NotChanged(path.clone()));
         }
-        self.paths = paths;
+        self.scope = Scope::Beneath(paths.into_iter().map(Into::into).collect());
         Ok(self)
     }
 
@@ -145,7 +139,11 @@ impl<'a> History<'a> {
     }
 
     pub(crate) fn includes(&self, path: &Path) -> bool {
-        self.paths.is_empty() || self.paths.iter().any(|chosen| path.starts_with(chosen))
+        match &self.scope {
+            Scope::All => true,
+            Scope::Beneath(roots) => path.ancestors().any(|dir| roots.contains(dir.as_os_str())),
+            Scope::Exactly(paths) => paths.contains(path.as_os_str()),
+        }
     }
 
     fn all_changes(&self) -> impl Iterator<Item = (&Run, &Change)> {

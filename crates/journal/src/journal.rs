@@ -10,7 +10,7 @@ use rustix::fs::OFlags;
 use crate::error::{Context, Error, Result};
 use crate::format::Reader;
 use crate::node::Time;
-use crate::run::{Header, LOG, Outcome, RunInfo, RunKey, SEAL, Summary};
+use crate::run::{Header, LOG, Outcome, RunInfo, RunKey, SEAL, Scope, Summary};
 use crate::seal::{Ending, Sealer};
 use crate::store::Store;
 use crate::tree::Tree;
@@ -18,6 +18,10 @@ use crate::{History, Settings};
 
 /// A session that has changed nothing for this long no longer makes "the last run" unclear.
 const SESSION_MEMORY: Duration = Duration::from_secs(60 * 60);
+
+/// A run that has just been killed holds its lock until its processes are gone, so wait a little for that.
+const DYING_POLL: Duration = Duration::from_millis(5);
+const DYING_POLLS: u32 = 20;
 
 /// Every recorded run of one user.
 #[derive(Debug)]
@@ -106,9 +110,9 @@ impl Journal {
 
     /// The runs in `workspace`, oldest first. Any that was killed is sealed on the way.
     pub fn runs(&self, workspace: &Path) -> Result<Vec<Run>> {
-        let mut runs = Vec::new();
+        let (mut runs, mut patience) = (Vec::new(), DYING_POLLS);
         for key in self.keys()?.into_iter().filter(|key| key.may_be_in(workspace)) {
-            let run = match self.load(key) {
+            let run = match self.load(key, &mut patience) {
                 // Retention has just removed it.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => None,
                 run => run.doing("read the journal's", self.path.join(key.to_string()))?,
@@ -123,19 +127,26 @@ impl Journal {
         let runs = self.runs(workspace)?;
         if *selector != Selector::default() {
             let chosen = self.named(&runs, selector)?;
-            return History::load(self, runs, chosen, Vec::new());
+            return History::load(self, runs, chosen, Scope::All);
         }
         let last = last(&runs)?;
         // An undo that was cut short is finished, not taken back.
-        let (chosen, paths) = if last.is_undo() && last.was_interrupted() {
-            (last.header.undoes.iter().copied().chain([last.key]).collect(), last.header.paths.clone())
+        let (chosen, scope) = if last.is_undo() && last.was_interrupted() {
+            (last.header.undoes.iter().copied().chain([last.key]).collect(), last.header.scope.clone())
         } else {
             // A contract's checks share the ID of the run that they check.
             let is_part =
                 |run: &&Run| (&run.info().call, &run.info().session) == (&last.info().call, &last.info().session);
-            (runs.iter().filter(is_part).map(|run| run.key).collect(), Vec::new())
+            (runs.iter().filter(is_part).map(|run| run.key).collect(), Scope::All)
         };
-        History::load(self, runs, chosen, paths)
+        History::load(self, runs, chosen, scope)
+    }
+
+    /// What the runs that `is_chosen` picks changed, if it picks any.
+    pub fn history_where(&self, workspace: &Path, is_chosen: impl Fn(&Run) -> bool) -> Result<Option<History<'_>>> {
+        let runs = self.runs(workspace)?;
+        let chosen: BTreeSet<_> = runs.iter().filter(|run| is_chosen(run)).map(|run| run.key).collect();
+        (!chosen.is_empty()).then(|| History::load(self, runs, chosen, Scope::All)).transpose()
     }
 
     /// Other workspaces in which the selected runs changed files.
@@ -187,7 +198,7 @@ impl Journal {
         Ok(found.iter().map(|run| run.key).collect())
     }
 
-    fn load(&self, key: RunKey) -> io::Result<Option<Run>> {
+    fn load(&self, key: RunKey, patience: &mut u32) -> io::Result<Option<Run>> {
         let log = self.store.file(&key.file(LOG), OFlags::RDONLY)?;
         let Some(header) = Reader::new(&log)?.read()? else { return Ok(None) };
         let sealed = || match self.store.file(&key.file(SEAL), OFlags::RDONLY) {
@@ -195,6 +206,10 @@ impl Journal {
             file => Reader::new(file?)?.read::<Outcome>(),
         };
         let mut outcome = sealed()?;
+        while outcome.is_none() && log.try_lock().is_err() && *patience > 0 {
+            *patience -= 1;
+            std::thread::sleep(DYING_POLL);
+        }
         if outcome.is_none() && log.try_lock().is_ok() {
             if sealed()?.is_none() {
                 Sealer { store: &self.store, tree: &self.tree, key }.seal(Ending::Interrupted)?;
@@ -220,6 +235,9 @@ fn last(runs: &[Run]) -> Result<&Run> {
             None => Error::NoSuchRun("no run has changed files here".to_owned()),
         });
     };
+    if let Some(newer) = changing().find(|run| run.key.started > last.ended()) {
+        return Err(Error::Ambiguous(vec![last.clone(), newer.clone()]));
+    }
     if last.is_undo() {
         return Ok(last);
     }

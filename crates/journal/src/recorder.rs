@@ -15,7 +15,7 @@ use rustix::fs::OFlags;
 use crate::error::{Context, Error, Result};
 use crate::node::{Inode, Node, Time};
 use crate::rebuilt::Rebuilt;
-use crate::run::{Header, LOG, Record, RunInfo, RunKey, Summary};
+use crate::run::{Header, LOG, Record, RunInfo, RunKey, Scope, Summary};
 use crate::seal::{Ending, Sealer};
 use crate::store::{Blob, Saver, Store};
 use crate::tree::Tree;
@@ -63,7 +63,7 @@ impl Recorder {
             tree: Tree::new().doing("open", "/")?,
             rebuilt: Rebuilt::new(info.workspace.clone(), settings.unsaved.clone()),
             saver: Saver::new(key),
-            header: Header { info, undoes: Vec::new(), paths: Vec::new() },
+            header: Header { info, undoes: Vec::new(), scope: Scope::All },
             settings,
             limited: true,
             log: None,
@@ -299,7 +299,6 @@ impl Recorder {
         }
         self.begin().saving(path)?;
         let file = self.tree.read(path).saving(path)?;
-        // No descriptor that the run opened can still write it: the file would have been saved then.
         let adopted = removed.then(|| self.saver.adopt(&self.store, &self.tree, path, &file, node)).flatten();
         self.adopted.extend(adopted.clone());
         let blob = adopted.map_or_else(|| self.saver.copy(&self.store, file, size), Ok).saving(path)?;

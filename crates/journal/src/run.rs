@@ -1,5 +1,7 @@
 //! One run's directory in the journal, and the records in it.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -77,8 +79,14 @@ pub struct Header {
     /// For an undo, the runs that it takes back.
     pub undoes: Vec<RunKey>,
     /// For an undo, the paths that it is limited to.
-    #[serde(with = "crate::format::paths")]
-    pub paths: Vec<PathBuf>,
+    pub scope: Scope,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Scope {
+    All,
+    Beneath(BTreeSet<OsString>),
+    Exactly(BTreeSet<OsString>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -104,6 +112,7 @@ pub enum Record {
 
 /// What a run did, for its report and its audit record.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Summary {
     /// Paths of every type, directories too.
     pub created: usize,

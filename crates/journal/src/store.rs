@@ -242,10 +242,11 @@ impl Saver {
         Ok(blob)
     }
 
-    /// Links a large file that is about to lose its only name, which moves it here without a copy.
+    /// Links a large file that is about to lose its only name and that nothing can write, which moves it here without a copy.
     pub fn adopt(&mut self, store: &Store, tree: &Tree, path: &Path, file: &File, node: &Node) -> Option<Blob> {
         let readable = node.mode & Mode::RUSR.bits() != 0;
-        if node.stamp.size <= SMALL || node.links != 1 || !readable {
+        if node.stamp.size <= SMALL || node.links != 1 || !readable || toprope_sys::file::has_writers(file) != Ok(false)
+        {
             return None;
         }
         let blob = self.next_file(file, node.stamp.size).ok()?;

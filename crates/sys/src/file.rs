@@ -32,6 +32,10 @@ pub fn restrict_mounts(tree: impl AsFd, attributes: MountAttrFlags) -> Result<()
 /// Whether any descriptor or mapping can still write to the caller's own file, which `file`
 /// must have open for reading only. The kernel grants a read lease exactly when none can.
 pub fn has_writers(file: impl AsFd) -> Result<bool> {
+    const F_SETSIG: libc::c_int = 10;
+    // A writer that arrives during the lease raises SIGIO, which kills. SIGURG is ignored by default.
+    // SAFETY: `F_SETSIG` takes an integer and touches no memory of ours.
+    check(unsafe { libc::fcntl(file.as_fd().as_raw_fd(), F_SETSIG, libc::SIGURG) })?;
     // SAFETY: `F_SETLEASE` takes an integer and touches no memory of ours.
     let lease = |kind: libc::c_int| check(unsafe { libc::fcntl(file.as_fd().as_raw_fd(), libc::F_SETLEASE, kind) });
     match lease(libc::F_RDLCK) {

@@ -67,6 +67,8 @@ pub struct Report {
     /// What a dry run would have changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diff: Option<Diff>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verification: Option<crate::verify::Verification>,
     /// What went wrong in toprope itself after the command had run.
     pub problems: Vec<String>,
 }
@@ -86,6 +88,7 @@ impl Report {
             held: Vec::new(),
             changes: None,
             diff: None,
+            verification: None,
             problems: Vec::new(),
         }
     }

@@ -77,10 +77,8 @@ impl Gate {
 
     /// Takes changes back, and returns the undo's own ID with what it did.
     pub fn undo(&self, history: History, on_conflict: OnConflict) -> Result<(String, Undone), Error> {
-        let id = fresh_id();
-        let call =
-            Call { session_id: id.clone(), turn_id: id.clone(), tool_call_id: id.clone(), tool_name: "undo".into() };
-        Ok((id, self.undo_as(call, history, on_conflict, "a person asked for it")?))
+        let call = own_call();
+        Ok((call.tool_call_id.clone(), self.undo_as(call, history, on_conflict, "the caller asked for it")?))
     }
 
     pub(super) fn undo_as(
@@ -133,4 +131,10 @@ pub(super) fn outcome(call: Call, started_at: Timestamp, error: Option<&str>, ke
         duration_ms: started_at.0.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64),
         extra: [(key.to_owned(), details)].into_iter().collect(),
     })
+}
+
+/// IDs for an undo that belongs to no session.
+pub(super) fn own_call() -> Call {
+    let id = fresh_id();
+    Call { session_id: id.clone(), turn_id: id.clone(), tool_call_id: id, tool_name: "undo".into() }
 }

@@ -28,7 +28,7 @@ pub enum Status {
     Renamed,
 }
 
-/// How one path differs. Content is read only when a [`Diff`] is made.
+/// How one path differs. Recorded content is read only when a [`Diff`] is made.
 #[derive(Debug)]
 pub struct Difference<'a> {
     pub path: PathBuf,
@@ -36,6 +36,8 @@ pub struct Difference<'a> {
     pub renamed_from: Option<PathBuf>,
     before: Option<Side<'a>>,
     after: Option<Side<'a>>,
+    /// Made at once for plain files, which may not be there later.
+    patch: Option<patch::Patch>,
 }
 
 #[derive(Debug)]
@@ -81,7 +83,8 @@ impl Difference<'_> {
             }
             (a, b) => a.is_none() && b.is_none(),
         };
-        Ok((!same).then_some(Self { path, renamed_from: None, before, after }))
+        let difference = Self { path, renamed_from: None, before, after, patch: None };
+        Ok((!same).then(|| Self { patch: Some(difference.patch()), ..difference }))
     }
 
     pub fn status(&self) -> Status {
@@ -93,8 +96,13 @@ impl Difference<'_> {
         }
     }
 
+    /// Whether a directory was made or removed here, as opposed to changed.
+    pub fn is_dir_that_came_or_went(&self) -> bool {
+        self.is_dir() && self.status() != Status::Modified
+    }
+
     /// Whether nothing but a directory was or is at the path.
-    pub fn is_dir(&self) -> bool {
+    fn is_dir(&self) -> bool {
         self.before.iter().chain(&self.after).all(|side| side.node.is_dir())
     }
 
@@ -104,9 +112,19 @@ impl Difference<'_> {
         is_file(&self.before) && !is_file(&self.after)
     }
 
-    /// The git directory, if the path is one of the files that git keeps there for itself.
-    pub fn git_dir(&self) -> Option<&Path> {
-        git::classify(&self.path).map(|(dir, _)| dir).filter(|dir| dir.ends_with(".git"))
+    /// The git directory, if the path is one of git's own files there and means little to a reader.
+    fn counted_under(&self) -> Option<&Path> {
+        let (dir, role) = git::classify(&self.path).filter(|(dir, _)| dir.ends_with(".git"))?;
+        let is_notable = role == Role::Ref || self.path.ends_with("config") || self.path.starts_with(dir.join("hooks"));
+        (!is_notable || self.is_dir()).then_some(dir)
+    }
+
+    fn patch(&self) -> patch::Patch {
+        match &self.patch {
+            Some(made) => made.clone(),
+            None if self.counted_under().is_some() => Ok(None),
+            None => patch::of(self),
+        }
     }
 }
 
@@ -125,7 +143,7 @@ impl<'a> History<'a> {
         let mut found: Vec<_> = differing
             .map(|(&path, track)| {
                 let (before, after) = (side(track.before()), side(track.after()));
-                Difference { path: path.to_owned(), renamed_from: None, before, after }
+                Difference { path: path.to_owned(), renamed_from: None, before, after, patch: None }
             })
             .collect();
 
@@ -188,10 +206,7 @@ impl Diff {
             if inside.is_empty() { ".".to_owned() } else { toprope_secrets::redact(&inside).into_owned() }
         };
         let entry = |difference: &Difference| {
-            let is_notable = git::classify(&difference.path).is_some_and(|(_, role)| role == Role::Ref)
-                || difference.path.ends_with("config");
-            let counted_under = difference.git_dir().filter(|_| !is_notable || difference.is_dir()).map(name);
-            let patch = if counted_under.is_some() { Ok(None) } else { patch::of(difference) };
+            let (counted_under, patch) = (difference.counted_under().map(name), difference.patch());
             Entry {
                 path: name(&difference.path),
                 status: difference.status(),

@@ -36,7 +36,9 @@ impl Omitted {
 }
 
 /// `None` if the content is the same.
-pub fn of(difference: &Difference) -> Result<Option<String>, Omitted> {
+pub type Patch = Result<Option<String>, Omitted>;
+
+pub fn of(difference: &Difference) -> Patch {
     let sides = [difference.before.as_ref(), difference.after.as_ref()];
     if let [Some(before), Some(after)] = sides
         && before.node.stamp == after.node.stamp

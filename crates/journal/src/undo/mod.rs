@@ -45,7 +45,7 @@ pub enum Reason {
     ChangedBetween,
     ChangedAfterCrash,
     Overlap { call: String },
-    Writer { pid: u32 },
+    Writer { pid: Option<u32> },
     DirectoryGone,
     DirectoryReplaced,
     Occupied,
@@ -65,7 +65,8 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::Overlap { call } => return write!(f, "run {call:?} was changing it at the same time"),
-            Self::Writer { pid } => return write!(f, "process {pid} has it open for writing"),
+            Self::Writer { pid: None } => "a process has it open for writing",
+            Self::Writer { pid: Some(pid) } => return write!(f, "process {pid} has it open for writing"),
             Self::ChangedSince => "it has changed since",
             Self::ChangedBetween => "someone else changed it between two of these runs",
             Self::ChangedAfterCrash => "it changed after the run was killed",
@@ -117,7 +118,7 @@ impl History<'_> {
         let mut recorder = Recorder::open(&journal.path, info, journal.settings.clone())?;
         recorder.limited = false;
         recorder.header.undoes = history.runs().filter(|run| run.outcome.is_some()).map(|run| run.key).collect();
-        recorder.header.paths.clone_from(&history.paths);
+        recorder.header.scope = history.scope.clone();
         // On an error the record stays unsealed, as after a crash, so the next undo carries on from there.
         apply::apply(&history, &steps, &bystanders, &mut recorder, progress)?;
         drop(busy);

@@ -1,11 +1,11 @@
 //! Decides what an undo will change, without changing anything.
 
-use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::git::{self, Role};
-use super::{Conflict, OnConflict, Reason, Undone, is_draft, writers};
+use super::writers::Writers;
+use super::{Conflict, OnConflict, Reason, Undone, is_draft};
 use crate::History;
 use crate::error::{Context, Result};
 use crate::history::{Source, Track, is_doubtful};
@@ -76,7 +76,9 @@ impl Planner<'_> {
     fn compare(&mut self) -> Result<()> {
         let history = self.history;
         let (tracks, others) = (history.tracks(), history.others());
-        let writers = LazyCell::new(writers::open_for_writing);
+        let restored = tracks.iter().filter(|(path, track)| track.before().is_some() && history.includes(path));
+        let parents: HashSet<_> = restored.flat_map(|(path, _)| path.ancestors().skip(1)).collect();
+        let writers = Writers::default();
         for ((&path, track), now) in tracks.iter().zip(history.journal.tree.look_all(tracks.keys().copied())) {
             let now = now.doing("inspect", path)?;
             let mut wanted = track.before();
@@ -91,9 +93,8 @@ impl Planner<'_> {
                 }
                 continue;
             }
-            let holds_chosen = wanted.is_some_and(Node::is_dir)
-                && !now.as_ref().is_some_and(Node::is_dir)
-                && history.paths.iter().any(|chosen| chosen.starts_with(path));
+            let holds_chosen =
+                wanted.is_some_and(Node::is_dir) && !now.as_ref().is_some_and(Node::is_dir) && parents.contains(path);
             if track.is_bystander() || !(history.includes(path) || holds_chosen || is_draft(path)) {
                 continue;
             }
@@ -108,7 +109,7 @@ impl Planner<'_> {
                 let (run, _) = others.find(|(run, at)| *at < until && run.ended() > from)?;
                 Some(Reason::Overlap { call: run.info().call.clone() })
             };
-            let writer = || Some(Reason::Writer { pid: *writers.get(&now.as_ref().filter(|n| n.is_file())?.inode())? });
+            let writer = || writers.of(&history.journal.tree, path, now.as_ref().filter(|node| node.is_file())?);
             if let Some(reason) = writer().or_else(overlap).or_else(|| self.foreign_change(path, track, now.as_ref())) {
                 let go_ahead = match role {
                     Some(Role::Scratch) => false,

@@ -73,7 +73,7 @@ fn a_file_that_a_process_still_writes_is_a_conflict() {
     let scene = edited_pair();
     let _reader = fs::File::open(scene.ws.join("b")).unwrap();
     let writer = fs::File::options().append(true).open(scene.ws.join("a")).unwrap();
-    assert_eq!(conflicts(&scene, scene.undo()), [("a".into(), Reason::Writer { pid: std::process::id() })]);
+    assert_eq!(conflicts(&scene, scene.undo()), [("a".into(), Reason::Writer { pid: Some(std::process::id()) })]);
     drop(writer);
     scene.undo().unwrap();
 }

@@ -3,7 +3,6 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 use rustix::fs::XattrFlags;
@@ -60,26 +59,6 @@ fn a_large_file_is_moved_and_is_safe_if_its_removal_fails() {
     });
     let runs = fs::read_dir(&scene.state).unwrap().filter_map(|run| fs::read_dir(run.unwrap().path()).ok());
     assert!(runs.flatten().any(|file| file.unwrap().metadata().unwrap().ino() == inode));
-    scene.undo().unwrap();
-    assert_eq!(scene.snapshot(), before);
-}
-
-#[test]
-fn only_rebuilt_directories_without_tracked_files_go_unsaved() {
-    let scene = Scene::new();
-    let saved = ["data/target/x", "vendored/node_modules/x", "vendored/node_modules/untracked", "lib/node_modules"];
-    let unsaved = ["node_modules/x", "target/debug/x"];
-    saved.iter().chain(&unsaved).chain(&["Cargo.toml"]).for_each(|path| scene.put(path, "old"));
-    let git = "git init -q && git add -f vendored/node_modules/x";
-    assert!(Command::new("sh").args(["-c", git]).current_dir(&scene.ws).status().unwrap().success());
-
-    let summary = scene.run("run", |run| saved.iter().chain(&unsaved).for_each(|path| run.remove(path)));
-    assert_eq!(summary.unsaved, [scene.ws.join("node_modules"), scene.ws.join("target")]);
-    scene.undo().unwrap();
-    assert!(saved.iter().all(|path| scene.get(path).is_some()) && unsaved.iter().all(|path| scene.get(path).is_none()));
-
-    let before = scene.snapshot();
-    scene.run("blinds", |run| [".git", "vendored"].into_iter().for_each(|path| run.remove_all(path)));
     scene.undo().unwrap();
     assert_eq!(scene.snapshot(), before);
 }

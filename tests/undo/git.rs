@@ -1,0 +1,108 @@
+//! Undo in a repository that others also use.
+
+use crate::common::World;
+use crate::{repository, run, snapshot, toprope};
+
+fn git(world: &World, line: &str) -> String {
+    world.host(&format!("git {line}")).stdout.trim_end().to_owned()
+}
+
+#[test]
+fn removing_the_source_an_ignored_database_and_git_is_fully_undone() {
+    let world = repository();
+    world.host(
+        "mkdir -p src/deep; echo a >src/a; echo b >src/deep/b; echo '*.db' >.gitignore; git add .; git commit -qm 2
+         git gc -q; echo c >src/c; git add .; git commit -qm 3; echo dirty >>src/a; head -c 900000 /dev/urandom >app.db",
+    );
+    let before = snapshot(&world);
+    run(&world, &[], "rm -rf src app.db .git || true");
+    assert!(["src", "app.db", ".git/objects", ".git/index"].iter().all(|path| !world.exists(path)));
+    toprope(&world, "undo").ok();
+    assert_eq!(snapshot(&world), before);
+    git(&world, "fsck --strict");
+    assert_eq!(git(&world, "status --porcelain"), " M src/a");
+}
+
+/// K16.
+#[test]
+fn work_that_the_user_staged_survives() {
+    let world = repository();
+    world.host("echo a >a.txt; echo b >b.txt; git add .; git commit -qm 2; touch -d yesterday README.md");
+    run(&world, &[], "echo agent >a.txt; git status");
+    world.host("echo user >b.txt; git add b.txt");
+    toprope(&world, "undo").ok();
+    assert_eq!((&*world.read("a.txt"), &*git(&world, "status --porcelain")), ("a\n", "M  b.txt"));
+}
+
+#[test]
+fn a_commit_is_taken_back_and_its_objects_stay() {
+    let world = repository();
+    let first = git(&world, "rev-parse HEAD");
+    run(&world, &[], "echo x >README.md; git commit -qam agent");
+    let second = git(&world, "rev-parse HEAD");
+    world.host("touch -d yesterday README.md; git status");
+    toprope(&world, "undo").ok();
+    assert_eq!((git(&world, "rev-parse HEAD"), git(&world, "status --porcelain")), (first, String::new()));
+    assert_eq!(git(&world, &format!("show {second}:README.md")), "x");
+    toprope(&world, "undo").ok();
+    assert_eq!(git(&world, "rev-parse HEAD"), second);
+}
+
+#[test]
+fn a_ref_that_has_moved_since_never_moves_back() {
+    for later in ["git commit -q --allow-empty -m user", "git commit -q --allow-empty -m user; git pack-refs --all"] {
+        let world = repository();
+        git(&world, "pack-refs --all");
+        run(&world, &[], "echo x >README.md; git commit -qam agent");
+        world.host(later);
+        let head = git(&world, "rev-parse HEAD");
+        toprope(&world, "undo").exits(1).says(&["refs/heads/main", "moved"]);
+        toprope(&world, "undo --force").exits(1).says(&["refs/heads/main", "moved"]);
+        assert_eq!((git(&world, "rev-parse HEAD"), git(&world, "status --porcelain")), (head, " M README.md".into()));
+        git(&world, "fsck --strict");
+    }
+}
+
+#[test]
+fn a_clone_goes_whole_unless_it_has_been_used() {
+    let world = repository();
+    let before = snapshot(&world);
+    run(&world, &[], "git clone -q . copy");
+    toprope(&world, "undo").ok();
+    assert_eq!(snapshot(&world), before);
+
+    run(&world, &[], "git clone -q . copy");
+    git(&world, "-C copy tag -am mine mine");
+    toprope(&world, "undo").exits(1).says(&["copy/.git", "used since"]);
+    toprope(&world, "undo --force").exits(1);
+    git(&world, "-C copy fsck --strict");
+    assert_eq!(git(&world, "-C copy show mine:README.md"), "hi");
+}
+
+#[test]
+fn a_commit_in_a_linked_worktree_is_taken_back() {
+    let world = repository();
+    world.host("git worktree add -q ../linked -b topic");
+    let inside = |line| world.host(&format!("cd ../linked; {line}")).stdout;
+    let first = inside("git rev-parse HEAD");
+    assert_ne!(inside("toprope run -c 'echo x >README.md; git commit -qam agent'; git rev-parse HEAD"), first);
+    assert_eq!(inside("toprope undo >&2; git rev-parse HEAD; git status --porcelain"), first);
+}
+
+/// W10.
+#[test]
+fn no_program_that_the_repository_names_is_run() {
+    let world = repository();
+    let mark = world.write_program("mark", format!("#!/bin/sh\ntouch {}/marker\n", world.outside.display()));
+    world.write(".gitattributes", "* filter=x diff=x\n");
+    for key in ["core.fsmonitor", "core.pager", "diff.external", "diff.x.textconv", "filter.x.clean", "filter.x.smudge"]
+    {
+        git(&world, &format!("config {key} {}", mark.display()));
+    }
+    run(&world, &[], "echo x >README.md; mkdir node_modules; touch node_modules/x");
+    toprope(&world, "diff").ok();
+    toprope(&world, "undo").ok();
+    assert!(!world.exists(world.outside.join("marker")));
+    git(&world, "status");
+    assert!(world.exists(world.outside.join("marker")));
+}
