@@ -38,7 +38,7 @@ class Sequence:
 
     def pick(self, *choices):
         choice = self.random.choice(choices)
-        self.words.append(oct(choice) if isinstance(choice, int) else repr(choice))
+        self.words.append(oct(choice) if isinstance(choice, int) else repr(choice)[:24])
         return choice
 
     def flags(self, chance, *flags):
@@ -48,6 +48,12 @@ class Sequence:
         index = self.random.randrange(len(self.fds)) if self.fds and self.random.random() < 0.95 else -1
         self.words.append(f"fd#{index}")
         return (self.fds + [BAD_FD])[index]
+
+    def open_fd(self):
+        fd = self.fd()
+        if fd == BAD_FD:
+            raise Skipped
+        return fd
 
     def text(self):
         rng = self.random
@@ -59,10 +65,13 @@ class Sequence:
         return self.pick(rng.choice(odd) if rng.random() < 0.25 else plain).format(self.arena)
 
     def path(self, fd=AT_FDCWD):
-        path = self.text() if self.random.random() < 0.95 else f"/proc/self/fd/{self.fd()}"
+        path = self.text()
+        if self.random.random() < 0.05:
+            # The link itself lies outside the arena, so go through it.
+            path = f"/proc/self/fd/{self.fd()}/{path}"
         start = "/proc/self/cwd" if fd == AT_FDCWD else f"/proc/self/fd/{fd}"
         whole = os.path.join(start, path)
-        if not (os.path.realpath(whole) + "/").startswith((self.arena + "/", f"/proc/{os.getpid()}/fd/{BAD_FD}/")):
+        if not (os.path.realpath(whole) + "/").startswith(self.arena + "/"):
             raise Skipped
         return path
 
@@ -81,7 +90,9 @@ class Sequence:
 
     def keep(self, fd):
         self.fds.append(fd)
-        return f"{describe(os.fstat(fd))} flags={fcntl.fcntl(fd, fcntl.F_GETFL):o} {os.get_inheritable(fd)}"
+        # Linux echoes O_NOFOLLOW here, though it means nothing once a file is open.
+        flags = fcntl.fcntl(fd, fcntl.F_GETFL) & ~os.O_NOFOLLOW
+        return f"{describe(os.fstat(fd))} flags={flags:o} {os.get_inheritable(fd)}"
 
     def times(self):
         # UTIME_NOW, UTIME_OMIT and an invalid count among the nanoseconds.
@@ -112,6 +123,13 @@ class Sequence:
         if self.open_flags(AT_FDCWD, path) & os.O_NONBLOCK:
             raise Skipped
         return self.keep(c("creat", path, self.pick(*MODES)))
+
+    def call_reopen(self):
+        flags = self.pick(os.O_WRONLY, os.O_RDWR) | self.flags(0.3, os.O_TRUNC, os.O_APPEND, os.O_CREAT)
+        return self.keep(c("open", f"/dev/fd/{self.open_fd()}", flags | os.O_NONBLOCK, 0o600))
+
+    def call_chmod_descriptor(self):
+        c("chmod", f"/proc/self/fd/{self.open_fd()}", self.pick(*MODES))
 
     def call_write(self):
         return os.write(self.fd(), self.pick(b"x", b"hello"))
@@ -154,7 +172,7 @@ class Sequence:
         c("linkat", *self.at(), *self.at(), self.pick(0, AT_FOLLOW))
 
     def call_link_descriptor(self):
-        c("linkat", AT_FDCWD, f"/proc/self/fd/{self.fd()}", *self.at(), AT_FOLLOW)
+        c("linkat", AT_FDCWD, f"/proc/self/fd/{self.open_fd()}", *self.at(), AT_FOLLOW)
 
     def call_symlink(self):
         c("symlinkat", self.text(), *self.at())
