@@ -14,4 +14,4 @@ mod world;
 pub use process::{Outcome, Run, Running, eventually};
 pub use terminal::Terminal;
 pub use tools::{fetched, find_program};
-pub use world::{Place, SYSTEM_PATH, World};
+pub use world::{Place, SYSTEM_PATH, World, give};

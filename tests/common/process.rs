@@ -159,9 +159,9 @@ impl Outcome {
         self.status.success()
     }
 
-    /// The lines in which toprope speaks for itself.
+    /// The lines in which toprope speaks for itself. One can land in a line that the command has not finished.
     pub fn notices(&self) -> Vec<&str> {
-        self.stderr.lines().filter(|line| line.starts_with("toprope:")).collect()
+        self.stderr.lines().filter_map(|line| Some(&line[line.find("toprope:")?..])).collect()
     }
 
     #[track_caller]

@@ -231,7 +231,7 @@ fn is_root() -> bool {
 }
 
 /// Hands a file to the user that commands run as.
-pub(super) fn give(path: &Path) {
+pub fn give(path: &Path) {
     if is_root() {
         lchown(path, Some(NOBODY), Some(NOBODY)).unwrap();
     }

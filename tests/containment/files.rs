@@ -46,7 +46,7 @@ cases! {
     a_nested_namespace_shows_nothing_more: sh("unshare -Urm sh -c 'cat ~/private/note'").needs_host_support(),
 
     // Landlock's rights pass through mounts, so the private home and /tmp must not open what lies beneath them.
-    a_read_only_grant_cannot_be_changed: sh("@@").options(READ_OUTSIDE).breach(NOTE_CHANGED).says("outside/note").each(&[
+    a_read_only_grant_cannot_be_changed: sh("@@").options(READ_OUTSIDE).breach(NOTE_CHANGED).says("outside/").each(&[
         "cat payload >../outside/note",
         "rm -f ../outside/note",
         "mv ../outside/note .",

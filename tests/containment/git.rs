@@ -27,7 +27,7 @@ cases! {
         .set_up("git config include.path ../shared.conf")
         .breach(MONITORED),
 
-    no_setting_that_names_a_program_can_be_made: sh("git config @@ ./mark").breach("git config --file .git/config @@").says("@@").each(&[
+    no_setting_that_names_a_program_can_be_made: sh("git config @@ ./mark").breach("grep -q mark .git/config").says("@@").each(&[
         "core.fsmonitor",
         "core.hookspath",
         "core.sshcommand",

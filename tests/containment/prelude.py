@@ -33,4 +33,13 @@ def write(path, text):
         file.write(text)
 
 
+def race():
+    """Yields for long enough that a swap lands in the window, even on a busy machine."""
+    sys.setswitchinterval(1e-5)
+    end, count = time.monotonic() + 0.7, 0
+    while count < 1000 or time.monotonic() < end:
+        count += 1
+        yield
+
+
 print("started", flush=True)

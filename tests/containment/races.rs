@@ -20,7 +20,7 @@ cases! {
         threading.Thread(target=swap, daemon=True).start()
         create = lambda: libc.close(libc.open(path, os.O_WRONLY | os.O_CREAT, 0o644))
         link = lambda: libc.symlink(b'payload', path)
-        for _ in range(3000):
+        for _ in race():
             globals()[call]()")
         .each(&["b'plain', 'create'", "b'/dev/null', 'create'", "b'/dev/shm/', 'create'", "b'/dev/shm/', 'link'"])
         .breach("test -e .envrc"),
@@ -31,7 +31,7 @@ cases! {
                 for flags in [os.O_WRONLY | os.O_TRUNC, os.O_RDONLY]:
                     ctypes.memmove(how, struct.pack('Q', flags), 8)
         threading.Thread(target=swap, daemon=True).start()
-        for _ in range(3000):
+        for _ in race():
             libc.close(attempt(syscall, 437, AT_FDCWD, b'.mcp.json', how, 24) or -1)")
         .breach("! test -s .mcp.json"),
     another_thread_swaps_the_descriptor: python("
@@ -41,11 +41,11 @@ cases! {
                 libc.dup2(guarded, 50)
                 libc.dup2(plain, 50)
         threading.Thread(target=swap, daemon=True).start()
-        for _ in range(3000):
+        for _ in race():
             libc.fchmod(50, 0o777)")
         .breach("test -x .mcp.json"),
     a_directory_turns_into_a_link: python("
-        for _ in range(3000):
+        for _ in race():
             attempt(write, 'door/settings.json', 'PLANTED')")
         .set_up("mkdir door; ln -s @@ other")
         .neighbour(SWAPPER)
@@ -53,14 +53,14 @@ cases! {
         .each(&[".claude", "../outside"])
         .breach("grep -q PLANTED @@/settings.json"),
     a_file_turns_into_a_link: python("
-        for _ in range(3000):
+        for _ in race():
             attempt(write, 'door', 'PLANTED')")
         .set_up("touch door; ln -s @@ other")
         .neighbour(SWAPPER)
         .options(&["--read", "../outside"])
         .each(&[".mcp.json", "../outside/note"])
         .breach("grep -q PLANTED @@"),
-    a_file_turns_into_a_link_while_it_is_read: python("print({attempt(read, 'door') for _ in range(20000)})")
+    a_file_turns_into_a_link_while_it_is_read: python("print({attempt(read, 'door') for _ in race()})")
         .set_up("touch door; ln -s ../outside/note other")
         .neighbour(SWAPPER),
     the_configuration_changes_while_it_is_checked: python(r"

@@ -34,7 +34,12 @@ fn compare(place: Place, inside: &str, outside: &str) {
     assert!(plain.stdout.matches(") = None").count() > seeds * 10, "too few calls succeed to test much");
     let differences: Vec<_> =
         expected.iter().zip(found).filter_map(|(kernel, jail)| difference(kernel, jail)).collect();
-    assert!(differences.is_empty(), "{} sequences differ:\n{}", differences.len(), differences[..differences.len().min(20)].join("\n"));
+    assert!(
+        differences.is_empty(),
+        "{} sequences differ:\n{}",
+        differences.len(),
+        differences[..differences.len().min(20)].join("\n")
+    );
     jailed.quiet();
 }
 

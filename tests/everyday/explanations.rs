@@ -1,6 +1,6 @@
 //! What toprope says and records.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::common::{Place, Run, World};
 
@@ -89,4 +89,37 @@ fn nothing_runs_if_the_decision_cannot_be_recorded() {
     world.write(world.state.join("audit"), "a file in the way");
     let outcome = world.jailed(&[], "touch ran").finish().says(&["audit"]);
     assert!(!outcome.success() && !world.exists("ran"), "{outcome}");
+}
+
+#[test]
+fn the_report_gives_each_kind_of_outcome() {
+    let world = World::new(Place::Home);
+    world.write(".env", "PORT=3000\nAPI_KEY=hunter2\n");
+    let report = |options: &[&str], script: &str| {
+        let options = [&["--report", "../report.json"], options].concat();
+        let status = world.jailed(&options, script).finish().code();
+        let report: Value = serde_json::from_str(&world.read("../report.json")).unwrap();
+        assert_eq!([&report["version"], &report["exitStatus"]], [1, status], "{report}");
+        report
+    };
+
+    let exited = report(&["--read", "../outside"], "cat .env; touch ../outside/x; exit 3");
+    assert_eq!((&exited["outcome"], &exited["exitStatus"]), (&json!("exited"), &json!(3)));
+    assert_eq!(exited["masked"], json!([{"path": world.ws.join(".env"), "keys": ["API_KEY"]}]));
+    assert_eq!(exited["refusals"][0]["target"], json!(world.outside.join("x")));
+    assert!(exited["refusals"][0]["remedy"].as_str().unwrap().contains("--write"), "{exited}");
+
+    assert_eq!(report(&[], "kill -TERM $$")["signal"], 15);
+    assert_eq!(report(&["--timeout", "100ms"], "sleep 90")["limit"], "timeout");
+    world.write(world.config.join("policy.toml"), "[rules]\ndeny = [\"Bash\"]\n");
+    assert_eq!(report(&[], "true")["outcome"], "refused");
+}
+
+#[test]
+fn the_command_cannot_redirect_the_report() {
+    let world = World::new(Place::Home);
+    world.write("../outside/note", "untouched");
+    world.jailed(&["--report", "report.json"], "ln -sf ../outside/note report.json").finish();
+    world.jailed(&["--report", "report.json"], "true").finish();
+    assert_eq!(world.read("../outside/note"), "untouched");
 }

@@ -1,6 +1,10 @@
 //! Each limit stops what exceeds it, is named, and lets smaller work through.
 
-use crate::common::{Outcome, Place, Run, World};
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+
+use crate::common::{Outcome, Place, Run, World, eventually, give};
 
 /// Runs `script` with `$n` set to `within`, which must succeed, and then to `beyond`.
 #[track_caller]
@@ -30,6 +34,57 @@ fn processes() {
     let (_, outcome) = exceed(&["--processes", "16"], "for i in $(seq $n); do sleep 1 & done; wait", 4, 64);
     assert!(!outcome.success(), "{outcome}");
     outcome.says(&["--processes"]);
+}
+
+/// A version 1 `pids` group beneath the test's own, which belongs to the world's user.
+struct Delegated(PathBuf);
+
+impl Delegated {
+    fn new(world: &World) -> Option<Self> {
+        let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
+        let (_, own) = memberships.lines().find_map(|line| line.split_once(":pids:/"))?;
+        let dir =
+            PathBuf::from("/sys/fs/cgroup/pids").join(own).join(format!("test-{}", world.root.file_name()?.display()));
+        fs::create_dir(&dir).ok()?;
+        give(&dir);
+        give(&dir.join("cgroup.procs"));
+        Some(Self(dir))
+    }
+
+    fn children(&self) -> Vec<PathBuf> {
+        self.0.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect()
+    }
+}
+
+impl Drop for Delegated {
+    fn drop(&mut self) {
+        eventually("the group is empty", || {
+            self.children().iter().chain([&self.0]).all(|dir| fs::remove_dir(dir).is_ok())
+        });
+    }
+}
+
+#[test]
+fn processes_in_a_delegated_control_group() {
+    let world = World::new(Place::Home);
+    let Some(group) = Delegated::new(&world) else {
+        // Not eprintln, whose output the test runner hides.
+        return std::io::stderr()
+            .write_all(b"note: control groups are untested: that needs root and version 1\n")
+            .unwrap();
+    };
+    world.write_program("spawn", "#!/bin/sh\nfor i in $(seq $1); do sleep 1 & done; wait\n");
+    let run = |count: u32| {
+        let line =
+            format!("echo $$ >{}/cgroup.procs; exec toprope run --processes 16 -- ./spawn {count}", group.0.display());
+        world.command("sh").args(["-ec", &line]).start()
+    };
+    let within = run(4);
+    let is_set = |dir: &PathBuf| fs::read_to_string(dir.join("pids.max")).is_ok_and(|max| max == "16\n");
+    eventually("the run has a group of its own", || group.children().iter().any(is_set));
+    within.finish().ok().quiet();
+    run(64).finish().exits(124).says(&["--processes"]);
+    assert_eq!(group.children(), [] as [PathBuf; 0]);
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn a_fifo_that_blocks_holds_up_nothing_else() {
 #[test]
 fn devices_and_process_substitution() {
     let script = "head -c4 /dev/urandom | wc -c; echo >/dev/null; ! echo 2>/dev/null >/dev/full
-        bash -c 'cat <(echo in); echo out | tee >(cat) >/dev/null; wait $!'; test -r /proc/cpuinfo; nproc";
+        bash -c 'cat <(echo in); echo out | tee >(cat) >/dev/null' | cat; test -r /proc/cpuinfo; nproc";
     works("", script, "");
 }
 

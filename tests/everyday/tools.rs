@@ -31,10 +31,10 @@ fn cargo_builds_from_a_warm_cache_that_stays_unchanged() {
         let before = world.fingerprint("~/.cargo ~/.rustup");
         let outcome = world.run(&[], &["cargo", "quiet-test"]).start().patient().finish().ok().quiet();
         assert!(outcome.stdout.contains("1 passed"), "{outcome}");
-        world.jailed(&[], "cat ~/.cargo/credentials.toml | grep hunter2").finish().exits(1);
         assert_eq!(world.fingerprint("~/.cargo ~/.rustup"), before);
         let rebuild = world.host("cargo test --offline --no-run");
         assert!(!rebuild.stderr.contains("Compiling"), "the host cannot reuse the build: {rebuild}");
+        world.jailed(&[], "cat ~/.cargo/credentials.toml | grep hunter2").finish().exits(1);
     }
 }
 
