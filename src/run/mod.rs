@@ -3,12 +3,13 @@
 mod limits;
 mod report_file;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use rustix::process::Signal;
 use toprope_gate::approval::Terminal;
-use toprope_gate::{Execution, Gate, Refusal, Report, Request};
+use toprope_gate::{Ending, Execution, Gate, Refusal, Report, Request};
 
 use crate::options::RequestArgs;
 use crate::output::{Outcome, say};
@@ -48,6 +49,10 @@ pub fn main(args: Args) -> Outcome {
             return Err(refusal.into());
         }
     };
+    if let Ending::Limited { .. } = report.ending {
+        // The command was cut off, perhaps in the middle of a line.
+        let _ = std::io::stderr().write_all(b"\n");
+    }
     report.lines().iter().for_each(say);
     if let Some(terms) = &terms {
         with_checks(actor, |checks| gate.verify_run(terms, &mut report, checks));

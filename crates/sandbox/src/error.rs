@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub enum Error {
     #[error("{} does not exist, so it cannot be granted; create it first, or grant a directory above it", .0.display())]
     NoSuchPath(PathBuf),
+    #[error("{} can be granted only with the right to read, because the jail shows files in or around it; add it to `read`, or grant a narrower path", .0.display())]
+    NeedsRead(PathBuf),
     #[error("a standard stream is a directory, which would lead out of the jail; redirect it from a file")]
     DirectoryStream,
     #[error("{} is not in the jail, or its interpreter is not; if it lies outside the workspace, add --read with its directory", .0.display())]

@@ -101,7 +101,9 @@ impl Report {
 
     pub(super) fn fail(&mut self, error: Error) {
         self.exit_status = match &error {
-            Error::Sandbox(sandbox::Error::NoSuchPath(_) | sandbox::Error::DirectoryStream) => 2,
+            Error::Sandbox(
+                sandbox::Error::NoSuchPath(_) | sandbox::Error::NeedsRead(_) | sandbox::Error::DirectoryStream,
+            ) => 2,
             Error::Sandbox(sandbox::Error::NotExecutable(..)) => 126,
             Error::Sandbox(sandbox::Error::NotFound(_)) => 127,
             _ => 125,

@@ -30,6 +30,7 @@ impl Broker<'_, '_> {
             },
             Place::Object(object) => object,
         };
+        self.find_other_name(&mut object);
         let action = match attribute {
             Attribute::Mode(_) => "change the mode of",
             Attribute::Owner(..) => "change the owner of",

@@ -1,25 +1,24 @@
 //! Opens a FIFO for writing on a thread of its own, because that waits for a reader.
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 use toprope_sys::notify::{Listener, Trap};
 
-use super::Reply;
 use super::caller::Caller;
+use super::resolve::Object;
+use super::{Reply, open};
 use crate::error::errno;
-use crate::paths;
 
 /// The kernel's own "a signal came": it runs the handler, and then restarts the call or fails it.
 const ERESTARTSYS: Errno = Errno::from_raw_os_error(512);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Open {
-    pub fifo: OwnedFd,
+    pub fifo: Object,
     pub flags: OFlags,
 }
 
@@ -32,14 +31,14 @@ impl Open {
     /// It polls, since a blocked open could not be given up when the caller is killed or interrupted.
     fn wait(&self, listener: &Listener, trap: &Trap) -> Result<Reply> {
         let caller = Caller::new(Pid::from_raw(trap.thread).ok_or(Errno::SRCH)?)?;
-        let flags = (self.flags & (OFlags::ACCMODE | OFlags::APPEND)) | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let flags = self.flags | OFlags::NONBLOCK;
         let mut pause = Duration::from_micros(100);
         loop {
-            match rustix::fs::open(paths::by_descriptor(&self.fifo), flags, Mode::empty()) {
+            match open::reopen(&self.fifo, flags) {
                 Err(Errno::NXIO) if !self.flags.contains(OFlags::NONBLOCK) => {}
                 opened => {
                     let file = opened?;
-                    rustix::fs::fcntl_setfl(&file, self.flags & (OFlags::APPEND | OFlags::NONBLOCK))?;
+                    rustix::fs::fcntl_setfl(&file, self.flags)?;
                     return Ok(Reply::File { file, close_on_exec: self.flags.contains(OFlags::CLOEXEC) });
                 }
             }

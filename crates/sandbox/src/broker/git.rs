@@ -8,16 +8,19 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 use rustix::fs::FileType;
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 use toprope_git::config;
 use toprope_policy::grant::{Rights, beneath};
 use toprope_policy::list;
 
-use super::Broker;
 use super::judge::Check;
+use super::record::Change;
 use super::resolve::Entry;
+use super::{Broker, Record};
+use crate::error::errno;
 use crate::paths::{self, is_named};
 use crate::refusal::Objection;
+use crate::view::git_credentials;
 use crate::{Version, VersionKind};
 
 /// Git needs one of these pairs, in the directory that has the configuration or in one that points at it.
@@ -54,7 +57,7 @@ fn is_git_dir(dir: &Path, gaining: Option<&Path>) -> bool {
 }
 
 /// `path` and each directory above it that has one of `names`. This runs for every change, so it compares bytes.
-fn named<'a>(path: &'a Path, names: &'a [&str]) -> impl Iterator<Item = &'a Path> {
+pub fn named<'a>(path: &'a Path, names: &'a [&str]) -> impl Iterator<Item = &'a Path> {
     let bytes = paths::bytes(path);
     let ends = bytes.find_iter("/").skip(1).chain([bytes.len()]);
     ends.map(|end| paths::of(&bytes[..end])).filter(|part| names.iter().any(|name| is_named(part, name)))
@@ -128,6 +131,27 @@ impl Broker<'_, '_> {
         harm.map_or(Ok(()), |harm| Err(Objection::new("jail.git", harm).unless_granted(path)))
     }
 
+    /// Carries git's edit of a configuration that it sees without credentials over to the real one.
+    pub(super) fn edit_covered_config(&mut self, entry: &Entry, edited: &Version) -> Result<()> {
+        let path = &entry.path;
+        self.grant
+            .permits(Rights::WRITE, path)
+            .map_err(|barrier| self.refuse(Objection::of(&barrier, path), "change", path))?;
+        let seen = self.read_version(entry)?;
+        self.vet(GitFile::Config, path, &seen.bytes, edited).map_err(|why| self.refuse(why, "change", path))?;
+        if Record::lock(self.record).is_preview() {
+            return Ok(());
+        }
+        let handle = paths::open_exact(&self.host, paths::from_root(path))?;
+        let real = paths::by_descriptor(&handle);
+        let parse = |content: &[u8]| config::parse(content).map_err(|_| Errno::INVAL);
+        let content = git_credentials::restored(&parse(&edited.bytes)?, &parse(&std::fs::read(&real).map_err(errno)?)?);
+        // In place, because a rename would drop the cover and show the credentials for a moment.
+        self.note(Change::Write, path)?;
+        std::fs::write(&real, content).map_err(errno)?;
+        self.requests.renew(self.view, path)
+    }
+
     /// Call it before a granted `entry` comes into being, by whatever call.
     pub(super) fn before_arrival(&mut self, entry: &Entry) -> Result<()> {
         let Some(dir) = entry.path.parent() else { return Ok(()) };
@@ -171,8 +195,9 @@ impl Broker<'_, '_> {
         noted.map_err(|error| self.refuse_unnoted(&error, git_dir))
     }
 
-    /// Tells the ledger before the run first moves a ref, so that it can tell the sandbox's commits.
-    pub(super) fn note_refs(&mut self, path: &Path) -> Result<()> {
+    /// Notes how refs and paused rebases stood before the run first changed them, to tell what it added.
+    pub(super) fn note_git_state(&mut self, path: &Path) -> Result<()> {
+        self.scripts.before_change(path);
         for top in named(path, &["HEAD", "refs", "packed-refs", "logs", "reftable", "worktrees"]) {
             let Some(git_dir) = top.parent() else { continue };
             if beneath(path, git_dir).is_some_and(toprope_provenance::names_commits) && is_git_dir(git_dir, None) {
@@ -183,7 +208,7 @@ impl Broker<'_, '_> {
         Ok(())
     }
 
-    fn refuse_unnoted(&self, error: &std::io::Error, path: &Path) -> rustix::io::Errno {
+    fn refuse_unnoted(&self, error: &std::io::Error, path: &Path) -> Errno {
         let reason = format_args!("the record of commits cannot be written ({error})");
         let remedy = format_args!("make room in {}", self.grant.dirs.state.display());
         self.refuse(Objection::new("jail.git", reason).unless(remedy), "change", path)

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, Stat};
 use rustix::io::Result;
 use toprope_policy::grant::Rights;
-use walkdir::DirEntryExt;
+use walkdir::{DirEntry, DirEntryExt};
 
 use super::judge::Leave;
 use super::resolve::{Entry, Object};
@@ -55,7 +55,7 @@ impl Broker<'_, '_> {
         };
         let free: Vec<PathBuf> = known.into_iter().flatten().filter(is_free).cloned().collect();
         if object.stat.st_nlink.try_into() == Ok(free.len()) {
-            free.iter().try_for_each(|name| self.note_refs(name))?;
+            free.iter().try_for_each(|name| self.note_git_state(name))?;
             self.hard_links.free.insert(inode);
             return Ok(object);
         }
@@ -64,10 +64,25 @@ impl Broker<'_, '_> {
         entry.object()
     }
 
-    fn search_names(&self) -> HashMap<u64, Vec<PathBuf>> {
+    /// Gives an open file whose name was deleted another of its names, so that it can be judged.
+    pub(super) fn find_other_name(&self, object: &mut Object) {
+        let is_deleted = || self.names.of(&object.file).is_ok_and(|name| paths::bytes(&name).ends_with(b" (deleted)"));
+        if object.path.is_none() && !self.is_loose(object) && is_deleted() {
+            let is_same =
+                |path: &PathBuf| paths::lstat(path).is_ok_and(|stat| Inode::of(&stat) == Inode::of(&object.stat));
+            let candidates = self.granted_files().filter(|entry| entry.ino() == object.stat.st_ino);
+            object.path = candidates.map(DirEntry::into_path).find(is_same);
+        }
+    }
+
+    fn granted_files(&self) -> impl Iterator<Item = DirEntry> {
         let roots = self.view.nodes().filter(|(_, node)| **node == Node::Granted { writable: true });
+        roots.flat_map(|(root, _)| paths::walk(root, None)).filter(|entry| !entry.file_type().is_dir())
+    }
+
+    fn search_names(&self) -> HashMap<u64, Vec<PathBuf>> {
         let mut names = HashMap::<_, Vec<_>>::new();
-        for entry in roots.flat_map(|(root, _)| paths::walk(root, None)).filter(|entry| entry.file_type().is_file()) {
+        for entry in self.granted_files() {
             names.entry(entry.ino()).or_default().push(entry.into_path());
         }
         names.retain(|_, names| names.len() > 1);

@@ -10,6 +10,7 @@ use toprope_policy::list;
 use super::Broker;
 use super::git::GitFile;
 use super::guards::Guards;
+use super::resolve::{self, Process};
 use crate::channel::Message;
 use crate::paths;
 use crate::refusal::{Objection, right_name};
@@ -51,11 +52,18 @@ impl Broker<'_, '_> {
     /// The terms for `path`, or why there are none. It reports nothing.
     pub(super) fn consider(&self, needed: Rights, path: &Path) -> std::result::Result<Leave, Objection> {
         match self.view.enclosing(path) {
-            Some((_, Node::Granted { .. } | Node::Awaited)) => {}
+            Some((_, Node::Granted { .. } | Node::Blind | Node::Awaited)) => {}
             Some((_, Node::Scratch | Node::Cache | Node::File(_))) if !self.stands_in_for_host(path) => {
                 return Ok(Leave::Private);
             }
-            Some((_, Node::Cover(Cover::Masked { .. } | Cover::Replaced(_))))
+            // The rest of /proc stays closed, since root could change the host through it. An autogroup is the
+            // whole terminal session's.
+            Some((_, Node::Proc))
+                if resolve::process_of(path) == Some(Process::Commands) && !path.ends_with("autogroup") =>
+            {
+                return Ok(Leave::Private);
+            }
+            Some((_, Node::Cover(Cover::Masked { .. } | Cover::Replaced(_) | Cover::GitConfig(_))))
                 if !self.grant.rights(path).is_empty() =>
             {
                 return Err(Objection::new("jail.secret", "it holds secrets, so the jail has only a masked copy")
@@ -79,7 +87,8 @@ impl Broker<'_, '_> {
     }
 
     pub(super) fn judge(&self, needed: Rights, path: &Path) -> Result<Leave> {
-        self.consider(needed, path).map_err(|objection| self.refuse(objection, &right_name(needed), path))
+        self.consider(needed, path)
+            .map_err(|objection| self.refuse(objection, &right_name(needed - Rights::READ), path))
     }
 
     /// As [`Self::judge`], for a change that has no content to check. Returns whether to record it.

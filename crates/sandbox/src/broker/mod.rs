@@ -14,6 +14,7 @@ mod hard_links;
 mod judge;
 mod names;
 mod open;
+mod rebase;
 mod record;
 mod remarks;
 mod rename;
@@ -44,7 +45,7 @@ use resolve::{Names, Walk};
 
 use crate::Ending;
 use crate::channel::{Account, Reporter};
-use crate::init::{Admissions, Init};
+use crate::init::{Init, Requests};
 use crate::paths::Inode;
 use crate::refusal::Objection;
 use crate::view::View;
@@ -72,7 +73,7 @@ pub struct Broker<'a, 'journal> {
     ledger: Ledger,
     /// The host's root, to tell whether a path that the jail lacks is there.
     host: OwnedFd,
-    admissions: Admissions,
+    requests: Requests,
     names: Names,
     unbrokered: Vec<PathBuf>,
     callers: HashMap<i32, Rc<Caller>>,
@@ -82,6 +83,7 @@ pub struct Broker<'a, 'journal> {
     made: HashSet<Inode>,
     hard_links: hard_links::Known,
     staging: staging::Staging,
+    scripts: rebase::Scripts,
     remarks: remarks::Remarks,
 }
 
@@ -92,7 +94,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
         record: &'a Mutex<Record<'journal>>,
         ledger: Ledger,
         host: OwnedFd,
-        admissions: Admissions,
+        requests: Requests,
     ) -> Result<Self> {
         // The command has its own limits by now, and the broker holds descriptors on its behalf.
         let most = rustix::process::getrlimit(Resource::Nofile).maximum;
@@ -104,7 +106,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
             record,
             ledger,
             host,
-            admissions,
+            requests,
             names: Names::new()?,
             unbrokered: init.view.unbrokered().map(Path::to_owned).collect(),
             callers: HashMap::new(),
@@ -113,6 +115,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
             made: HashSet::new(),
             hard_links: Default::default(),
             staging: Default::default(),
+            scripts: Default::default(),
             remarks: Default::default(),
         })
     }
@@ -135,6 +138,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
     /// Call it once every process of the command is gone.
     pub fn finish(mut self, ending: Ending) -> Account {
         let held = self.finish_staging();
+        self.disarm_scripts();
         // After an error the ledger trusts less, never more.
         let _ = self.ledger.finish();
         let authored = self.finish_remarks();
@@ -191,7 +195,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
             Change::LinkFrom(other) | Change::RenameFrom(other) | Change::ExchangeWith(other) => Some(other),
             _ => None,
         };
-        other.into_iter().chain([path]).try_for_each(|path| self.note_refs(path))?;
+        other.into_iter().chain([path]).try_for_each(|path| self.note_git_state(path))?;
         let recorded = Record::lock(self.record).before(change, path);
         recorded.map_err(|error| {
             self.refuse(Objection::new("journal", &error).unless("do as that says, and run again"), "change", path);

@@ -49,7 +49,7 @@ impl Broker<'_, '_> {
         match self.view.enclosing(&entry.path) {
             Some((path, Node::Awaited)) if path == entry.path => match kind {
                 FileType::RegularFile | FileType::Directory => {
-                    self.admissions.request(self.view, path, kind, mode).map(|()| true)
+                    self.requests.admit(self.view, path, kind, mode).map(|()| true)
                 }
                 _ => Err(Errno::XDEV),
             },
@@ -148,7 +148,7 @@ impl Broker<'_, '_> {
     }
 
     pub(super) fn link(&mut self, caller: &Caller, from: &Subject, to: &At) -> Result<()> {
-        let source = match self.walk(caller).subject(from)? {
+        let mut source = match self.walk(caller).subject(from)? {
             Place::Entry(entry) => entry.object()?,
             Place::Object(object) => object,
         };
@@ -162,6 +162,7 @@ impl Broker<'_, '_> {
         if kind == FileType::Directory {
             return Err(Errno::PERM);
         }
+        self.find_other_name(&mut source);
         // The new name would be a way to write to it.
         match &source.path {
             Some(path) => drop(self.judge_outright(self.right_over(&source), "link", path)?),

@@ -1,7 +1,6 @@
 //! Opening a file for writing.
 
 use std::os::fd::OwnedFd;
-use std::path::Path;
 
 use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
@@ -15,9 +14,6 @@ use super::resolve::{Entry, Object, Place};
 use super::{Broker, Reply, fifo};
 use crate::paths::{self, Inode};
 use crate::refusal::Objection;
-
-/// What a process may set about itself. The rest of /proc stays closed, since root could change the host through it.
-const OWN_SETTINGS: [&str; 4] = ["comm", "oom_score_adj", "coredump_filter", "clear_refs"];
 
 impl Broker<'_, '_> {
     pub(super) fn open(
@@ -127,18 +123,20 @@ impl Broker<'_, '_> {
 
     fn open_existing(&mut self, mut object: Object, flags: OFlags) -> Result<Reply> {
         let kind = paths::kind(&object.stat);
+        if kind == FileType::Socket {
+            return Err(reopen(&object, flags).err().unwrap_or(Errno::NXIO));
+        }
+        self.find_other_name(&mut object);
         if !matches!(kind, FileType::RegularFile | FileType::Fifo) || is_stream(&object.stat) {
             return Ok(Reply::Continue);
         }
         let Some(path) = object.path.clone() else {
-            return match kind == FileType::RegularFile && self.is_loose(&object) {
-                true => Ok(hand_over(reopen(&object, flags)?, flags)),
-                false => Ok(Reply::Continue),
+            return match kind {
+                _ if !self.is_loose(&object) => Ok(Reply::Continue),
+                FileType::Fifo => Ok(Reply::Await(fifo::Open { fifo: object, flags })),
+                _ => Ok(hand_over(reopen(&object, flags)?, flags)),
             };
         };
-        if is_own_setting(&path) {
-            return Ok(hand_over(reopen(&object, flags)?, flags));
-        }
         let appends = flags.contains(OFlags::APPEND) && !flags.contains(OFlags::TRUNC);
         let append_only = appends && self.consider(self.right_over(&object), &path).is_err();
         let needed = if append_only && self.grant.rights(&path).contains(Rights::APPEND) {
@@ -146,9 +144,10 @@ impl Broker<'_, '_> {
         } else {
             self.right_over(&object)
         };
-        let leave = self.judge(needed, &path)?;
+        let reads = if flags & OFlags::ACCMODE == OFlags::WRONLY { Rights::empty() } else { Rights::READ };
+        let leave = self.judge(needed | reads, &path)?;
         if kind == FileType::Fifo {
-            return Ok(Reply::Await(fifo::Open { fifo: object.file, flags }));
+            return Ok(Reply::Await(fifo::Open { fifo: object, flags }));
         }
         if !matches!(leave, Leave::Private) {
             // A call that must fail should cost no copy.
@@ -180,7 +179,10 @@ impl Broker<'_, '_> {
 
     /// Whether a file that has no name in the jail is nobody else's either.
     pub(super) fn is_loose(&self, object: &Object) -> bool {
-        (object.stat.st_nlink == 0 && !is_stream(&object.stat)) || self.made.contains(&Inode::of(&object.stat))
+        let is_private = || rustix::fs::stat("/").is_ok_and(|root| root.st_dev == object.stat.st_dev);
+        (object.stat.st_nlink == 0 && !is_stream(&object.stat))
+            || is_private()
+            || self.made.contains(&Inode::of(&object.stat))
     }
 
     pub(super) fn refuse_unnamed(&self, action: &str, object: &Object) -> Errno {
@@ -194,9 +196,16 @@ fn hand_over(file: OwnedFd, flags: OFlags) -> Reply {
 }
 
 /// Opens the very file that was judged, whatever has its name by now.
-fn reopen(object: &Object, flags: OFlags) -> Result<OwnedFd> {
-    let flags = (flags - OFlags::CREATE - OFlags::EXCL - OFlags::NOFOLLOW) | OFlags::CLOEXEC;
-    rustix::fs::open(paths::by_descriptor(&object.file), flags, Mode::empty())
+pub fn reopen(object: &Object, flags: OFlags) -> Result<OwnedFd> {
+    let flags = (flags - OFlags::CREATE - OFlags::EXCL) | OFlags::CLOEXEC;
+    let file = rustix::fs::open(paths::by_descriptor(&object.file), flags - OFlags::NOFOLLOW, Mode::empty())?;
+    // `F_GETFL` shows `O_NOFOLLOW`, which only an open by name can have.
+    let by_name = object.path.as_ref().filter(|_| flags.contains(OFlags::NOFOLLOW)).and_then(|path| {
+        rustix::fs::openat2(rustix::fs::CWD, path, flags - OFlags::TRUNC, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()
+    });
+    let is_same =
+        |other: &OwnedFd| rustix::fs::fstat(other).is_ok_and(|stat| Inode::of(&stat) == Inode::of(&object.stat));
+    Ok(by_name.filter(is_same).unwrap_or(file))
 }
 
 /// A program that runs as its owner would let other users of the machine act as this one.
@@ -208,10 +217,4 @@ pub fn without_privilege(mode: Mode) -> Mode {
 fn is_stream(stat: &Stat) -> bool {
     let is_same = |stream| rustix::fs::fstat(stream).is_ok_and(|stream| Inode::of(&stream) == Inode::of(stat));
     is_same(rustix::stdio::stdout()) || is_same(rustix::stdio::stderr())
-}
-
-fn is_own_setting(path: &Path) -> bool {
-    let process = beneath(path, Path::new("/proc")).and_then(|rest| rest.iter().next()?.to_str()?.parse::<u32>().ok());
-    OWN_SETTINGS.iter().any(|name| path.ends_with(name))
-        && process.is_some_and(|process| !Path::new(&format!("/proc/self/task/{process}")).exists())
 }

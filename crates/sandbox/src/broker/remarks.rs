@@ -42,8 +42,10 @@ impl Broker<'_, '_> {
             return;
         }
         let Some(trace) = self.walk(caller).literal(at).ok().and_then(|path| paths::trace(&path)) else { return };
-        let is_shown =
-            matches!(self.view.enclosing(&trace.end), Some((_, Node::Granted { .. } | Node::Cache | Node::Proc)));
+        let is_shown = matches!(
+            self.view.enclosing(&trace.end),
+            Some((_, Node::Granted { .. } | Node::Blind | Node::Cache | Node::Proc))
+        );
         if !is_shown && trace.end.parent().is_some_and(|dir| self.host_has(dir)) {
             self.remarks.strays.insert(trace.end);
         }

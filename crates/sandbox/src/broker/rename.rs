@@ -18,6 +18,7 @@ use super::resolve::Entry;
 use crate::error::errno;
 use crate::paths::Inode;
 use crate::refusal::Objection;
+use crate::view::{Cover, Node};
 
 impl Broker<'_, '_> {
     pub(super) fn rename(&mut self, caller: &Caller, from: &At, to: &At, flags: RenameFlags) -> Result<()> {
@@ -31,6 +32,11 @@ impl Broker<'_, '_> {
         let exchange = flags == RenameFlags::EXCHANGE;
         if !changes_anything(&from, &to, flags)? {
             return Ok(());
+        }
+        if let Some((_, Node::Cover(Cover::GitConfig(_)))) = self.view.enclosing(&to.path).filter(|_| !exchange) {
+            self.judge_outright(Rights::DELETE, "move", &from.path)?;
+            self.edit_covered_config(&to, &self.read_version(&from)?)?;
+            return self.remove_moved(&from);
         }
         self.admit(&to, FileType::Unknown, Mode::empty())?;
 
@@ -49,8 +55,7 @@ impl Broker<'_, '_> {
             Leave::Checked(check) => {
                 let version = self.read_version(&from)?;
                 self.offer(&to, check, version, None)?;
-                self.note(Change::Remove, &from.path)?;
-                return rustix::fs::unlinkat(&from.dir, &from.name, AtFlags::empty());
+                return self.remove_moved(&from);
             }
             Leave::Granted if exchange => self.note(Change::ExchangeWith(&from.path), &to.path)?,
             Leave::Granted => {
@@ -73,6 +78,12 @@ impl Broker<'_, '_> {
             self.remark_authored(&to.path);
         }
         Ok(())
+    }
+
+    /// Ends a move whose content has been copied.
+    fn remove_moved(&mut self, from: &Entry) -> Result<()> {
+        self.note(Change::Remove, &from.path)?;
+        rustix::fs::unlinkat(&from.dir, &from.name, AtFlags::empty())
     }
 
     /// The terms on which what is at `from` may leave, and stand at `to`.

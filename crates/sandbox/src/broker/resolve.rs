@@ -10,9 +10,12 @@ use bstr::ByteSlice;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
+use toprope_policy::grant::beneath;
+
 use super::call::{At, Subject};
 use super::caller::Caller;
 use crate::paths::{self, Inode, MOST_LINKS};
+use crate::view::BLIND;
 
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const DIRECTORY: OFlags = HANDLE.union(OFlags::DIRECTORY);
@@ -46,7 +49,7 @@ impl Entry {
             b"." | b".." => paths::tidy(&dir_path.join(paths::of(name))),
             _ => dir_path.join(paths::of(name)),
         };
-        Ok(Self { dir, name: name.to_owned(), slash, path, stat })
+        Ok(Self { dir, name: name.to_owned(), slash, path: as_granted(path), stat })
     }
 
     pub fn kind(&self) -> Option<FileType> {
@@ -94,6 +97,24 @@ enum Link {
     Open(OwnedFd),
 }
 
+/// The path that the grant and the journal know a file by.
+fn as_granted(path: PathBuf) -> PathBuf {
+    beneath(&path, Path::new(BLIND)).map(|rest| Path::new("/").join(rest)).unwrap_or(path)
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Process {
+    Broker,
+    Commands,
+}
+
+/// Whose directory in /proc holds `path`, if anyone's.
+pub fn process_of(path: &Path) -> Option<Process> {
+    let number: u32 = path.strip_prefix("/proc").ok()?.iter().next()?.to_str()?.parse().ok()?;
+    let is_commands = paths::lstat(Path::new(&format!("/proc/self/task/{number}"))).err() == Some(Errno::NOENT);
+    Some(if is_commands { Process::Commands } else { Process::Broker })
+}
+
 /// Tells the paths of the broker's own descriptors.
 pub struct Names(OwnedFd);
 
@@ -114,7 +135,7 @@ impl Names {
         let (stat, path) = (rustix::fs::fstat(&file)?, self.of(&file)?);
         let is_there =
             path.is_absolute() && paths::lstat(&path).is_ok_and(|there| Inode::of(&there) == Inode::of(&stat));
-        Ok(Object { file, stat, path: is_there.then_some(path) })
+        Ok(Object { file, stat, path: is_there.then(|| as_granted(path)) })
     }
 }
 
@@ -255,17 +276,15 @@ impl<'a> Walk<'a> {
         if rustix::fs::fstatfs(dir)?.f_type != PROC_SUPER_MAGIC {
             return text();
         }
-        let dir_path = self.names.of(dir)?;
-        let process = dir_path.iter().nth(2).and_then(|process| process.to_str()?.parse::<u32>().ok());
-        match (process, name) {
+        match (process_of(&self.names.of(dir)?), name) {
             (None, b"self") => Ok(Link::Text(self.caller.process()?.to_string().into())),
             (None, b"thread-self") => {
                 Ok(Link::Text(format!("{}/task/{}", self.caller.process()?, self.caller.thread).into()))
             }
             (None, _) => text(),
             // The kernel would show the broker its own descriptors.
-            (Some(process), _) if Path::new(&format!("/proc/self/task/{process}")).exists() => Err(Errno::ACCESS),
-            (Some(_), _) => rustix::fs::openat(dir, name, HANDLE, Mode::empty()).map(Link::Open),
+            (Some(Process::Broker), _) => Err(Errno::ACCESS),
+            (Some(Process::Commands), _) => rustix::fs::openat(dir, name, HANDLE, Mode::empty()).map(Link::Open),
         }
     }
 

@@ -16,7 +16,7 @@ use crate::broker::Record;
 use crate::error::{Failure, Step};
 use crate::paths;
 use crate::view::mount::Mounts;
-use crate::view::{Node, View};
+use crate::view::{BLIND, Node, View};
 
 const NEEDS_LANDLOCK: &str = "The jail needs Landlock at ABI 9 or later, which is the first that keeps the host's \
                               Unix sockets out of reach; use a newer kernel";
@@ -32,8 +32,10 @@ pub fn broker_rules(mounts: &Mounts, view: &View, record: &Record, ledger: &Ledg
     let mut rules = Rules::new(BitFlags::EMPTY)?;
     // The journal reaches a granted file through the host's mounts, where a link to it can be made.
     rules.allow(&mounts.host, READ)?;
-    for (path, _) in view.nodes().filter(|(_, node)| **node == Node::Granted { writable: true }) {
-        rules.allow_path(mounts, path, CHANGE)?;
+    let changeable = view.nodes().filter(|(_, node)| matches!(node, Node::Granted { writable: true } | Node::Blind));
+    for (path, _) in changeable.filter(|_| !record.is_preview()) {
+        let file = paths::open_exact(&mounts.host, paths::from_root(path));
+        rules.allow(file.step(format_args!("open {}", path.display()))?, CHANGE)?;
     }
     for dir in [mounts.root.as_fd(), ledger.as_fd()].into_iter().chain(record.directory()) {
         rules.allow(dir, READ | CHANGE)?;
@@ -45,7 +47,14 @@ pub fn broker_rules(mounts: &Mounts, view: &View, record: &Record, ledger: &Ledg
 /// The command may read the jail. It may write only devices, its streams, and purely private directories.
 pub fn command_rules(mounts: &Mounts, view: &View) -> Result<OwnedFd, Failure> {
     let mut rules = Rules::new(Scope::Signal | Scope::AbstractUnixSocket)?;
-    rules.allow(&mounts.root, READ)?;
+    if view.nodes().any(|(_, node)| *node == Node::Blind) {
+        rules.allow(&mounts.root, AccessFs::ReadDir.into())?;
+        for top in paths::walk(Path::new("/"), Some(1)).filter(|top| top.path() != BLIND && !top.path_is_symlink()) {
+            rules.allow_path(mounts, top.path(), READ)?;
+        }
+    } else {
+        rules.allow(&mounts.root, READ)?;
+    }
     for (path, _) in view.nodes().filter(|(_, node)| matches!(node, Node::Device(_) | Node::Terminals)) {
         rules.allow_path(mounts, path, OPEN_TO_WRITE)?;
     }

@@ -14,7 +14,7 @@ use toprope_sys::signal::{Inbox, Set};
 
 use super::guard::Guard;
 use super::resolver::Resolver;
-use super::{Admissions, Init, ORPHANED, confine};
+use super::{Init, ORPHANED, Requests, confine};
 use crate::Ending;
 use crate::broker::Record;
 use crate::channel::{Message, Reporter};
@@ -98,7 +98,7 @@ impl Keeper<'_> {
                 self.reporter.send(&Message::Refused(refusal));
                 return KILLED;
             }
-            requests.iter().for_each(|requests| Admissions::answer(requests, mounts, self.view));
+            requests.iter().for_each(|requests| Requests::answer(requests, mounts, self.view));
             self.resolver.answer(self.reporter);
             // The broker holds the record while it saves a file, which can take long.
             let _ = record.try_lock().map(|record| record.heartbeat());

@@ -1,10 +1,10 @@
 //! The first process of the jail. It builds the jail, confines itself, starts the command, and brokers.
 
-mod admissions;
 mod confine;
 mod filter;
 mod guard;
 mod keeper;
+mod requests;
 pub mod resolver;
 
 use std::ffi::{CString, OsStr};
@@ -21,7 +21,7 @@ use toprope_provenance::Ledger;
 use toprope_sys::notify::Listener;
 use toprope_sys::{signal, spawn};
 
-pub use admissions::Admissions;
+pub use requests::Requests;
 
 use crate::broker::{Broker, Record};
 use crate::channel::{Account, Message, Reporter};
@@ -120,11 +120,11 @@ impl Init<'_> {
             .step("enter the network namespace")?;
         confine::this_thread(brokers)?;
 
-        let (admissions, requests) = Admissions::new(self.view).step("make a socket")?;
+        let (to_keeper, requests) = Requests::new(self.view).step("make a socket")?;
         let (command, listener) = self.spawn(&commands, &filter)?;
         duties.send(keeper::Duties { command, mounts, guard, requests }).step("reach the keeper")?;
 
-        let mut broker = Broker::new(self, reporter, record, ledger, host, admissions).step("start the broker")?;
+        let mut broker = Broker::new(self, reporter, record, ledger, host, to_keeper).step("start the broker")?;
         broker.serve(listener).step("receive from the command")?;
         let ending = keeper.join().ok().flatten().ok_or("it stopped early").step("hear from the keeper")?;
         Ok((broker.finish(ending), root))

@@ -7,6 +7,7 @@ pub mod terminal;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::FileType;
@@ -29,6 +30,9 @@ const NAMESPACES: UnshareFlags = UnshareFlags::NEWUSER
     .union(UnshareFlags::NEWIPC)
     .union(UnshareFlags::NEWUTS);
 
+/// A refusal waits this long, or until the end, so that it does not land in the middle of the command's own complaint.
+const QUIET: Duration = Duration::from_millis(500);
+
 /// Inits of earlier runs. Nobody waits for a namespace to be torn down, so the next run collects them.
 static FINISHED: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
@@ -47,7 +51,16 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
     let (relay, pipes) = output::Relay::new(job.streams, grant.limits.output).step("make a pipe")?;
     let signals = signals::Relay::new(job.foreground).step("watch for signals")?;
     let signal_mask = signals.original_mask();
-    let mut watch = Watch { socket: &socket, job, signals, on_refusal, refusals: Vec::new(), suspected: Vec::new() };
+    let mut watch = Watch {
+        socket: &socket,
+        job,
+        signals,
+        on_refusal,
+        refusals: Vec::new(),
+        suspected: Vec::new(),
+        told: 0,
+        due: None,
+    };
     // Dropped before `watch`, while SIGTTOU is still blocked.
     let _terminal = job.foreground.then(|| terminal::Saved::of(job.streams));
 
@@ -81,8 +94,9 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
 
     let ending = if overflowed { Ending::Limited(Limit::Output) } else { account.ending };
     if ending != Ending::Exited(0) {
-        std::mem::take(&mut watch.suspected).into_iter().for_each(|refusal| watch.report(refusal));
+        watch.refusals.append(&mut watch.suspected);
     }
+    watch.tell();
     if root.is_none() {
         // A mark that is missing only gets a file masked that need not be.
         account.authored.iter().for_each(|digest| drop(view::remember_authored(&grant.dirs.state, digest)));
@@ -119,14 +133,21 @@ struct Watch<'a> {
     on_refusal: &'a mut dyn FnMut(&Refusal),
     refusals: Vec<Refusal>,
     suspected: Vec<Refusal>,
+    /// How many of `refusals` the caller has heard of, and when it must hear of the rest.
+    told: usize,
+    due: Option<Instant>,
 }
 
 impl Watch<'_> {
     fn until_end(&mut self) -> Result<(Account, Option<OwnedFd>), Error> {
         loop {
             let mut ready = [PollFd::new(self.socket, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None)).map_err(|_| Error::Lost)?;
+            let wait = self.due.and_then(|due| due.saturating_duration_since(Instant::now()).try_into().ok());
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, wait.as_ref())).map_err(|_| Error::Lost)?;
             let [message, signal] = ready.map(|fd| !fd.revents().is_empty());
+            if self.due.is_some_and(|due| Instant::now() >= due) {
+                self.tell();
+            }
             if signal {
                 self.signals.pass_on(self.socket);
             }
@@ -135,7 +156,10 @@ impl Watch<'_> {
             }
             let program = || self.job.program.to_owned();
             match channel::receive(self.socket).map_err(|_| Error::Lost)? {
-                (Message::Refused(refusal), _) => self.report(refusal),
+                (Message::Refused(refusal), _) => {
+                    self.refusals.push(refusal);
+                    self.due.get_or_insert_with(|| Instant::now() + QUIET);
+                }
                 (Message::Suspected(refusal), _) => self.suspected.push(refusal),
                 (Message::Stopped(signal), _) => self.signals.stop_too(signal),
                 (Message::SetupFailed(failure), _) => return Err(failure.into()),
@@ -150,8 +174,8 @@ impl Watch<'_> {
         }
     }
 
-    fn report(&mut self, refusal: Refusal) {
-        (self.on_refusal)(&refusal);
-        self.refusals.push(refusal);
+    fn tell(&mut self) {
+        self.refusals[self.told..].iter().for_each(&mut *self.on_refusal);
+        (self.told, self.due) = (self.refusals.len(), None);
     }
 }

@@ -10,7 +10,7 @@ use toprope_git::{Index, Repository, config};
 use toprope_policy::grant::{Barrier, Rights, beneath};
 use toprope_secrets::FileKind;
 
-use super::{Node, Plan, scan, settings};
+use super::{Node, Plan, git_credentials, scan};
 use crate::paths;
 
 /// A secret file past this size is hidden whole.
@@ -22,6 +22,8 @@ pub enum Cover {
     Masked { kind: FileKind, content: Vec<u8>, keys: Vec<String> },
     /// A settings file, as the jail's programs should read it.
     Replaced(Vec<u8>),
+    /// A repository's configuration without its credentials. Git may still change it.
+    GitConfig(Vec<u8>),
     /// Nothing readable.
     Hidden,
 }
@@ -29,10 +31,14 @@ pub enum Cover {
 impl Cover {
     /// The cover for a file that has taken the covered one's place. `file` names it on the host.
     pub fn renewed(&self, file: &Path) -> Self {
-        let Self::Masked { kind, .. } = *self else { return self.clone() };
-        match toprope_git::file::read(file, SECRET_SIZE_LIMIT) {
-            Ok(content) => Self::masked(kind, &content).unwrap_or(Self::Masked { kind, content, keys: Vec::new() }),
-            Err(_) => Self::Hidden,
+        match (self, toprope_git::file::read(file, SECRET_SIZE_LIMIT)) {
+            (&Self::Masked { kind, .. }, Ok(content)) => {
+                Self::masked(kind, &content).unwrap_or(Self::Masked { kind, content, keys: Vec::new() })
+            }
+            (Self::GitConfig(_), Ok(content)) => config::parse(&content)
+                .map_or(Self::Hidden, |entries| Self::GitConfig(git_credentials::without(&entries).unwrap_or(content))),
+            (Self::Replaced(_), _) => self.clone(),
+            _ => Self::Hidden,
         }
     }
 
@@ -155,10 +161,10 @@ impl Plan<'_> {
         let path = repository.common_dir.join("config");
         let entries =
             toprope_git::file::read(&path, config::SIZE_LIMIT).ok().and_then(|content| config::parse(&content).ok());
-        if let Some(stripped) = entries.and_then(|entries| settings::without_credentials(&entries))
+        if let Some(stripped) = entries.and_then(|entries| git_credentials::without(&entries))
             && let Some(real) = path.canonicalize().ok().filter(|real| self.view.shows(real) && !self.is_revealed(real))
         {
-            self.cover(&real, Cover::Replaced(stripped));
+            self.cover(&real, Cover::GitConfig(stripped));
         }
     }
 

@@ -1,6 +1,7 @@
 //! What the jail's file system holds. Planning it needs no privileges; `mount` then builds it.
 
 mod covers;
+pub mod git_credentials;
 mod locations;
 pub mod mount;
 mod scan;
@@ -26,6 +27,8 @@ use crate::{Error, Job, paths};
 
 pub const DATA: &str = include_str!("../../data/view.txt");
 
+pub const BLIND: &str = "/.unreadable";
+
 /// What stands at one path of the jail.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Node {
@@ -37,6 +40,9 @@ pub enum Node {
     Granted {
         writable: bool,
     },
+    /// The same, without the right to read. Landlock cannot take that from part of a tree, so it is
+    /// mounted beneath [`BLIND`], and a link leads there.
+    Blind,
     /// A granted path that does not exist yet, in a directory that the jail does not show.
     Awaited,
     /// The host's directory under a private layer.
@@ -80,6 +86,7 @@ impl View {
         }
         plan.devices(job);
         plan.covers(job.cwd);
+        plan.check_blind()?;
         Ok(plan.view)
     }
 
@@ -168,7 +175,14 @@ impl<'a> Plan<'a> {
         for entry in granted {
             let path = entry.path.as_path();
             let changes = self.grant.rights(path).intersects(Rights::CHANGE);
-            if path.parent().is_none() {
+            if self.view.enclosing(path).is_some_and(|(_, node)| *node == Node::Blind)
+                && !entry.rights.contains(Rights::READ)
+            {
+                continue;
+            }
+            if path.parent().is_none() && !entry.rights.contains(Rights::READ) {
+                return Err(Error::NeedsRead(path.to_owned()));
+            } else if path.parent().is_none() {
                 let tops = paths::walk(path, Some(1)).filter(|top| top.file_type().is_dir());
                 for top in tops.filter(|top| !is_kernels(top.path())) {
                     self.view.set(top.path(), Node::Granted { writable: changes });
@@ -178,7 +192,8 @@ impl<'a> Plan<'a> {
                 let (holder, writable) = (holder.to_owned(), *writable || changes);
                 self.view.set(&holder, Node::Granted { writable });
             } else if paths::lstat(path).is_ok() {
-                self.view.set(path, Node::Granted { writable: changes });
+                let reads = self.grant.rights(path).contains(Rights::READ) || self.is_system(path);
+                self.view.set(path, if reads { Node::Granted { writable: changes } } else { Node::Blind });
             } else if changes && path.parent().is_some_and(Path::is_dir) {
                 self.view.set(path, Node::Awaited);
             } else if entry.named {
@@ -188,11 +203,27 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
+    fn is_system(&self, path: &Path) -> bool {
+        self.locations.names("system").any(|system| beneath(path, Path::new(system)).is_some())
+    }
+
+    /// Nothing can be mounted beneath a link, and no link can be put in a directory of the host's.
+    fn check_blind(&self) -> Result<(), Error> {
+        let is_stuck = |path: &Path| {
+            self.view.beneath(path).next().is_some() || path.parent().is_some_and(|dir| self.view.shows(dir))
+        };
+        match self.view.nodes().find(|(path, node)| **node == Node::Blind && is_stuck(path)) {
+            Some((path, _)) => Err(Error::NeedsRead(path.to_owned())),
+            None => Ok(()),
+        }
+    }
+
     fn private_places(&mut self) {
         for place in self.locations.section("scratch") {
             let Some(place) = self.reach(&place, false) else { continue };
             let needed = match self.view.enclosing(&place) {
                 Some((_, Node::Granted { .. } | Node::Scratch)) => false,
+                Some((_, Node::Blind)) => true,
                 Some(_) => place.is_dir(),
                 None => place.parent().is_some(),
             };

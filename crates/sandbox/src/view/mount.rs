@@ -14,7 +14,7 @@ use rustix::mount::{
     fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen,
 };
 
-use super::{Cover, Node, View};
+use super::{BLIND, Cover, Node, View};
 use crate::error::{Failure, Step};
 use crate::paths::{self, from_root};
 
@@ -88,6 +88,13 @@ impl Mounts {
             Node::File(content) => return write(&self.root, from_root(path), content, 0o644),
             Node::Scratch if over_host => memory(self.size)?,
             Node::Scratch => return self.make_directory(path, if is_shared(path) { 0o1777 } else { 0o700 }),
+            Node::Blind => {
+                let mount_point = Path::new(BLIND).join(from_root(path));
+                let tree = if self.previewed { self.throwaway(path)? } else { self.of_host(path, INERT)? };
+                self.make_directories(mount_point.parent().unwrap_or(&mount_point), &mut HashSet::new())?;
+                self.attach_at(&tree, &mount_point, false)?;
+                return rustix::fs::symlinkat(&mount_point, &self.root, from_root(path));
+            }
             Node::Cover(cover) => self.cover(path, cover)?,
             Node::Shown | Node::Granted { writable: false } => self.of_host(path, READ_ONLY)?,
             Node::Granted { writable: true } if self.previewed => self.throwaway(path)?,
@@ -151,7 +158,7 @@ impl Mounts {
             _ if paths::kind(&original) == FileType::Directory => {
                 rustix::fs::mkdirat(&self.backstage, &name, Mode::empty())?;
             }
-            Cover::Masked { content, .. } | Cover::Replaced(content) => {
+            Cover::Masked { content, .. } | Cover::Replaced(content) | Cover::GitConfig(content) => {
                 write(&self.backstage, Path::new(&name), content, (original.st_mode & 0o777) | 0o400)?;
             }
             Cover::Hidden => write(&self.backstage, Path::new(&name), b"", 0)?,

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use toprope_git::config::{self, Entry};
+use toprope_git::config;
 
-use super::{Cover, Node, Plan};
+use super::{Cover, Node, Plan, git_credentials};
 use crate::init::resolver;
 
 const SIZE_LIMIT: usize = 1 << 20;
@@ -72,7 +72,7 @@ impl Plan<'_> {
             }
         }
         // Rendered afresh for the private copy too, since comments can hold old tokens.
-        let stripped = without_credentials(&entries);
+        let stripped = git_credentials::without(&entries);
         self.place(path, &real, config::render(&entries), stripped);
     }
 
@@ -105,26 +105,4 @@ impl Plan<'_> {
             self.view.set(&path, Node::File(content));
         }
     }
-}
-
-/// A git configuration without its tokens and passwords. `None` if it has none.
-pub(super) fn without_credentials(entries: &[Entry]) -> Option<Vec<u8>> {
-    let clean = |text: &[u8]| toprope_secrets::strip_url_credentials(text).into_owned().into();
-    let kept: Vec<Entry> = entries
-        .iter()
-        .filter(|entry| !holds_credential(entry))
-        .map(|entry| Entry { key: clean(&entry.key), value: entry.value.as_ref().map(|value| clean(value)) })
-        .filter(|entry| {
-            entry.value.as_ref().is_none_or(|value| toprope_secrets::find_token(&value.to_str_lossy()).is_none())
-        })
-        .collect();
-    (kept != entries).then(|| config::render(&kept))
-}
-
-fn holds_credential(entry: &Entry) -> bool {
-    let name = entry.name().to_str_lossy();
-    let inline_helper =
-        entry.section() == b"credential" && entry.value.as_ref().is_some_and(|v| v.contains_str("password="));
-    let secret_name = ["token", "pass", "password", "secret", "apikey"].iter().any(|word| name.ends_with(word));
-    inline_helper || name == "extraheader" || (secret_name && entry.section() != b"alias")
 }

@@ -1,4 +1,4 @@
-//! The broker's way to have the keeper make an awaited path on the host and show it in the jail.
+//! The broker's way to have the keeper mount something. A request can only name a node of the view.
 
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
@@ -9,17 +9,17 @@ use rustix::io::{Errno, Result};
 
 use crate::error::errno;
 use crate::view::mount::Mounts;
-use crate::view::{Node, View};
+use crate::view::{Cover, Node, View};
 
 /// The keeper stops answering when the command ends, and a killed caller's request may be under way.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-pub struct Admissions(Option<UnixDatagram>);
+pub struct Requests(Option<UnixDatagram>);
 
-impl Admissions {
-    /// Also returns the keeper's end, if anything is awaited.
+impl Requests {
+    /// Also returns the keeper's end, if the view has anything to ask about.
     pub fn new(view: &View) -> std::io::Result<(Self, Option<UnixDatagram>)> {
-        if !view.nodes().any(|(_, node)| *node == Node::Awaited) {
+        if !view.nodes().any(|(_, node)| matches!(node, Node::Awaited | Node::Cover(Cover::GitConfig(_)))) {
             return Ok((Self(None), None));
         }
         let (broker, keeper) = UnixDatagram::pair()?;
@@ -28,11 +28,21 @@ impl Admissions {
         Ok((Self(Some(broker)), Some(keeper)))
     }
 
-    pub fn request(&self, view: &View, path: &Path, kind: FileType, mode: Mode) -> Result<()> {
+    /// Has an awaited path made on the host and shown in the jail.
+    pub fn admit(&self, view: &View, path: &Path, kind: FileType, mode: Mode) -> Result<()> {
+        self.request(view, path, kind.as_raw_mode() | mode.as_raw_mode())
+    }
+
+    /// Has a cover brought up to date with the host's file.
+    pub fn renew(&self, view: &View, path: &Path) -> Result<()> {
+        self.request(view, path, 0)
+    }
+
+    fn request(&self, view: &View, path: &Path, mode: u32) -> Result<()> {
         let (Some(socket), Some(index)) = (&self.0, view.nodes().position(|(at, _)| at == path)) else {
             return Err(Errno::NOENT);
         };
-        let request = [index as u32, kind.as_raw_mode() | mode.as_raw_mode()];
+        let request = [index as u32, mode];
         socket.send(request.map(u32::to_ne_bytes).as_flattened()).map_err(errno)?;
         let mut answer = [0; 4];
         socket.recv(&mut answer).map_err(errno)?;
@@ -49,6 +59,7 @@ impl Admissions {
         let [index, mode] = request.map(u32::from_ne_bytes);
         let result = match view.nodes().nth(index as usize) {
             Some((path, Node::Awaited)) => mounts.admit(path, FileType::from_raw_mode(mode), Mode::from_raw_mode(mode)),
+            Some((path, Node::Cover(cover))) => mounts.renew(path, cover),
             _ => Err(Errno::NOENT),
         };
         let _ = socket.send(&result.err().map_or(0, Errno::raw_os_error).to_ne_bytes());
