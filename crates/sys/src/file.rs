@@ -1,9 +1,11 @@
 //! Calls on files and mounts.
 
 use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
 
 use rustix::io::{Errno, Result};
 use rustix::mount::MountAttrFlags;
+use rustix::path::Arg;
 
 use crate::check;
 
@@ -15,6 +17,12 @@ pub fn set_mode(file: impl AsFd, mode: u32) -> Result<()> {
     let (fd, flags) = (file.as_fd().as_raw_fd(), libc::AT_EMPTY_PATH | libc::AT_SYMLINK_NOFOLLOW);
     // SAFETY: the only pointer is a static, NUL-terminated string that the kernel reads.
     check(unsafe { libc::syscall(SYS_FCHMODAT2, fd, c"".as_ptr(), mode, flags) }).map(drop)
+}
+
+/// Unlike `ftruncate`, this leaves the times alone on some file systems if the length is unchanged.
+pub fn truncate(path: &Path, length: u64) -> Result<()> {
+    // SAFETY: the only pointer is a NUL-terminated string that outlives the call.
+    path.into_with_c_str(|path| check(unsafe { libc::truncate(path.as_ptr(), length as libc::off_t) }).map(drop))
 }
 
 /// Adds `attributes` to a mount and to every mount beneath it.

@@ -14,7 +14,7 @@ use toprope_policy::grant::Rights;
 use walkdir::{DirEntry, DirEntryExt};
 
 use super::judge::Leave;
-use super::resolve::{Entry, Object};
+use super::resolve::{self, Entry, Object};
 use super::{Broker, staging};
 use crate::error::errno;
 use crate::paths::{self, Inode};
@@ -66,7 +66,7 @@ impl Broker<'_, '_> {
 
     /// Gives an open file whose name was deleted another of its names, so that it can be judged.
     pub(super) fn find_other_name(&self, object: &mut Object) {
-        let is_deleted = || self.names.of(&object.file).is_ok_and(|name| paths::bytes(&name).ends_with(b" (deleted)"));
+        let is_deleted = || self.names.of(&object.file).is_ok_and(|name| resolve::is_deleted(&name));
         if object.path.is_none() && !self.is_loose(object) && is_deleted() {
             let is_same =
                 |path: &PathBuf| paths::lstat(path).is_ok_and(|stat| Inode::of(&stat) == Inode::of(&object.stat));

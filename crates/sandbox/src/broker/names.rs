@@ -1,8 +1,6 @@
 //! Making and removing names.
 
-use std::os::fd::AsFd;
-
-use rustix::fs::{AtFlags, CWD, FileType, Mode, StatxFlags};
+use rustix::fs::{Access, AtFlags, CWD, FileType, Mode};
 use rustix::io::{Errno, Result};
 use toprope_policy::grant::{Rights, protected};
 
@@ -13,7 +11,7 @@ use super::git::GitFile;
 use super::judge::{Check, Leave};
 use super::open::without_privilege;
 use super::record::Change;
-use super::resolve::{Entry, Place};
+use super::resolve::{Entry, Object, Place, same_mount};
 use crate::paths::{self, Inode};
 use crate::view::Node;
 use crate::{Version, VersionKind};
@@ -24,7 +22,7 @@ impl Broker<'_, '_> {
         let entry = self.walk(caller).entry(at).inspect_err(|&error| self.remark_unresolved(caller, at, error))?;
         match entry.stat {
             Some(_) => Err(Errno::EXIST),
-            None if entry.slash && !directory => Err(Errno::NOENT),
+            None if (entry.slash && !directory) || entry.path.starts_with("/proc") => Err(Errno::NOENT),
             None => Ok(entry),
         }
     }
@@ -159,8 +157,18 @@ impl Broker<'_, '_> {
         same_mount(&source.file, &entry.dir)?;
         self.admit(&entry, FileType::Unknown, Mode::empty())?;
         let kind = paths::kind(&source.stat);
+        let perform = |source: &Object| {
+            rustix::fs::linkat(
+                CWD,
+                paths::by_descriptor(&source.file),
+                &entry.dir,
+                &entry.name,
+                AtFlags::SYMLINK_FOLLOW,
+            )
+        };
+        // No directory can be linked, and the kernel knows the right error.
         if kind == FileType::Directory {
-            return Err(Errno::PERM);
+            return perform(&source);
         }
         self.find_other_name(&mut source);
         // The new name would be a way to write to it.
@@ -185,7 +193,7 @@ impl Broker<'_, '_> {
                 return self.offer(&entry, check, version, None);
             }
         }
-        rustix::fs::linkat(CWD, paths::by_descriptor(&source.file), &entry.dir, &entry.name, AtFlags::SYMLINK_FOLLOW)
+        perform(&source)
     }
 
     pub(super) fn remove(&mut self, caller: &Caller, at: &At, directory: bool) -> Result<()> {
@@ -198,13 +206,14 @@ impl Broker<'_, '_> {
         if entry.is_dots() {
             return rustix::fs::unlinkat(&entry.dir, entry.written(), flags);
         }
-        match (directory, entry.is_directory()) {
-            (false, true) => return Err(Errno::ISDIR),
-            (true, false) => return Err(Errno::NOTDIR),
-            (false, false) if entry.slash => return Err(Errno::NOTDIR),
-            _ => {}
+        if directory != entry.is_directory() || (entry.slash && !directory) {
+            if directory || !entry.slash {
+                rustix::fs::accessat(&entry.dir, ".", Access::WRITE_OK, AtFlags::EACCESS)?;
+            }
+            return Err(if entry.is_directory() { Errno::ISDIR } else { Errno::NOTDIR });
         }
         match self.judge(Rights::DELETE, &entry.path)? {
+            Leave::Private if entry.is_descriptor() => return Err(Errno::PERM),
             Leave::Private => return rustix::fs::unlinkat(&entry.dir, &entry.name, flags),
             _ if self.is_mount_point(&entry) => return Err(Errno::BUSY),
             Leave::Checked(check @ Check::Git(GitFile::Pointer)) if !directory => {
@@ -232,10 +241,4 @@ impl Broker<'_, '_> {
             .enclosing(&entry.path)
             .is_some_and(|(path, node)| path == entry.path && !matches!(node, Node::File(_)))
     }
-}
-
-/// Fails as the kernel would, so that the caller falls back to copying before anything is judged or recorded.
-pub fn same_mount(a: impl AsFd, b: impl AsFd) -> Result<()> {
-    let mount = |file| rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).map(|stat| stat.stx_mnt_id);
-    if mount(a.as_fd())? == mount(b.as_fd())? { Ok(()) } else { Err(Errno::XDEV) }
 }

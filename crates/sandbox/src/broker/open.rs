@@ -33,7 +33,9 @@ impl Broker<'_, '_> {
         let exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let follow = !flags.contains(OFlags::NOFOLLOW) && !exclusive;
         let place = self.walk(caller).restrict(at, resolve, follow).and_then(|mut walk| walk.place(at, follow));
-        let place = place.inspect_err(|&error| self.remark_unresolved(caller, at, error))?;
+        let Ok(place) = place.inspect_err(|&error| self.remark_unresolved(caller, at, error)) else {
+            return Ok(Reply::Continue);
+        };
         let path = match &place {
             Place::Entry(entry) => Some(&entry.path),
             Place::Object(object) => object.path.as_ref(),
@@ -68,7 +70,7 @@ impl Broker<'_, '_> {
         match paths::kind(&object.stat) {
             FileType::RegularFile if self.grant.limits.file_size.is_some_and(|most| length > most) => Err(Errno::FBIG),
             FileType::RegularFile => match self.open_existing(object, OFlags::WRONLY)? {
-                Reply::File { file, .. } => rustix::fs::ftruncate(file, length),
+                Reply::File { file, .. } => toprope_sys::file::truncate(&paths::by_descriptor(&file), length),
                 _ => Err(Errno::ACCESS),
             },
             FileType::Directory => Err(Errno::ISDIR),

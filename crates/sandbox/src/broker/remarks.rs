@@ -46,7 +46,9 @@ impl Broker<'_, '_> {
             self.view.enclosing(&trace.end),
             Some((_, Node::Granted { .. } | Node::Blind | Node::Cache | Node::Proc))
         );
-        if !is_shown && trace.end.parent().is_some_and(|dir| self.host_has(dir)) {
+        // The broker's /proc/self is not the caller's.
+        let is_direct = !trace.links.iter().any(|(link, _)| link.starts_with("/proc"));
+        if !is_shown && is_direct && trace.end.parent().is_some_and(|dir| self.host_has(dir)) {
             self.remarks.strays.insert(trace.end);
         }
     }

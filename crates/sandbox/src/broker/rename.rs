@@ -12,9 +12,8 @@ use super::call::At;
 use super::caller::Caller;
 use super::git::GitFile;
 use super::judge::{Check, Leave};
-use super::names::same_mount;
 use super::record::Change;
-use super::resolve::Entry;
+use super::resolve::{Entry, same_mount};
 use crate::error::errno;
 use crate::paths::Inode;
 use crate::refusal::Objection;
@@ -22,13 +21,14 @@ use crate::view::{Cover, Node};
 
 impl Broker<'_, '_> {
     pub(super) fn rename(&mut self, caller: &Caller, from: &At, to: &At, flags: RenameFlags) -> Result<()> {
-        let from = self.walk(caller).entry(from)?;
-        let to = self.walk(caller).entry(to).inspect_err(|&error| self.remark_unresolved(caller, to, error))?;
+        let from = self.walk(caller).unseen_entry(from)?;
+        let to = self.walk(caller).unseen_entry(to).inspect_err(|&error| self.remark_unresolved(caller, to, error))?;
         same_mount(&from.dir, &to.dir)?;
-        let perform = || rustix::fs::renameat_with(&from.dir, from.written(), &to.dir, to.written(), flags);
         if from.is_dots() || to.is_dots() {
-            return perform();
+            return perform(&from, &to, flags);
         }
+        let from = Some(from.look()?).filter(|from| from.stat.is_some()).ok_or(Errno::NOENT)?;
+        let to = to.look()?;
         let exchange = flags == RenameFlags::EXCHANGE;
         if !changes_anything(&from, &to, flags)? {
             return Ok(());
@@ -48,6 +48,7 @@ impl Broker<'_, '_> {
             return Err(Errno::BUSY);
         }
         match &leave {
+            Leave::Private if from.is_descriptor() => return Err(Errno::PERM),
             Leave::Private => self.remark_private(&to.path),
             Leave::Checked(check) if exchange => {
                 return Err(self.refuse(check.objection(&to.path), "exchange", &to.path));
@@ -63,13 +64,13 @@ impl Broker<'_, '_> {
                 self.note(Change::RenameFrom(&from.path), &to.path)?;
             }
         }
-        match perform() {
+        match perform(&from, &to, flags) {
             Err(Errno::XDEV) if from.is_directory() => {
                 [&from, &to]
                     .iter()
                     .filter(|end| end.is_directory())
                     .try_for_each(|end| lift(&end.path).map_err(errno))?;
-                perform()?;
+                perform(&from, &to, flags)?;
             }
             other => other?,
         }
@@ -133,6 +134,10 @@ impl Broker<'_, '_> {
     }
 }
 
+fn perform(from: &Entry, to: &Entry, flags: RenameFlags) -> Result<()> {
+    rustix::fs::renameat_with(&from.dir, from.written(), &to.dir, to.written(), flags)
+}
+
 /// The kernel's own checks, in its order, so that a call that cannot work is neither refused nor recorded.
 fn changes_anything(from: &Entry, to: &Entry, flags: RenameFlags) -> Result<bool> {
     let exchange = flags == RenameFlags::EXCHANGE;
@@ -142,10 +147,10 @@ fn changes_anything(from: &Entry, to: &Entry, flags: RenameFlags) -> Result<bool
     match &to.stat {
         Some(_) if flags == RenameFlags::NOREPLACE => Err(Errno::EXIST),
         None if exchange => Err(Errno::NOENT),
-        _ if exchange && to.slash && !to.is_directory() => Err(Errno::NOTDIR),
-        _ if !from.is_directory() && (from.slash || (to.slash && !exchange)) => Err(Errno::NOTDIR),
         _ if is_within(to, from) => Err(Errno::INVAL),
         _ if is_within(from, to) => Err(if exchange { Errno::INVAL } else { Errno::NOTEMPTY }),
+        _ if exchange && to.slash && !to.is_directory() => Err(Errno::NOTDIR),
+        _ if !from.is_directory() && (from.slash || (to.slash && !exchange)) => Err(Errno::NOTDIR),
         // On a file system that ignores case, this is how a name's case is changed.
         Some(target) if Inode::of(target) == Inode::of(source) => {
             Ok(from.name != to.name && from.name.eq_ignore_ascii_case(&to.name))

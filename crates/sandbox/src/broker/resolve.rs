@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, Stat};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, Stat, StatxFlags};
 use rustix::io::{Errno, Result};
 
 use toprope_policy::grant::beneath;
@@ -41,15 +41,23 @@ impl Entry {
     }
 
     pub fn new(dir: OwnedFd, dir_path: &Path, name: &[u8], slash: bool) -> Result<Self> {
-        let stat = match rustix::fs::statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW) {
-            Err(Errno::NOENT) => None,
-            other => Some(other?),
-        };
+        Self::unseen(dir, dir_path, name, slash).look()
+    }
+
+    fn unseen(dir: OwnedFd, dir_path: &Path, name: &[u8], slash: bool) -> Self {
         let path = match name {
             b"." | b".." => paths::tidy(&dir_path.join(paths::of(name))),
             _ => dir_path.join(paths::of(name)),
         };
-        Ok(Self { dir, name: name.to_owned(), slash, path: as_granted(path), stat })
+        Self { dir, name: name.to_owned(), slash, path: as_granted(path), stat: None }
+    }
+
+    /// Finds out what is there.
+    pub fn look(self) -> Result<Self> {
+        match rustix::fs::statat(&self.dir, &self.name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => Ok(Self { stat: None, ..self }),
+            other => Ok(Self { stat: Some(other?), ..self }),
+        }
     }
 
     pub fn kind(&self) -> Option<FileType> {
@@ -63,6 +71,11 @@ impl Entry {
     /// It is `.` or `..`, which no call can make, move or remove.
     pub fn is_dots(&self) -> bool {
         matches!(self.name.as_slice(), b"." | b"..")
+    }
+
+    /// It is a link in /proc. A process may search its own such directory, though nobody may change it.
+    pub fn is_descriptor(&self) -> bool {
+        self.path.starts_with("/proc") && self.kind() == Some(FileType::Symlink)
     }
 
     /// The name as the caller wrote it, so that the kernel gives the same errors.
@@ -95,6 +108,17 @@ pub enum Place {
 enum Link {
     Text(Vec<u8>),
     Open(OwnedFd),
+}
+
+/// Whether the kernel's name for an open file says that the file no longer has it.
+pub fn is_deleted(name: &Path) -> bool {
+    paths::bytes(name).ends_with(b" (deleted)")
+}
+
+/// Fails as the kernel would, so that the caller falls back to copying before anything is judged or recorded.
+pub fn same_mount(a: impl AsFd, b: impl AsFd) -> Result<()> {
+    let mount = |file| rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).map(|stat| stat.stx_mnt_id);
+    if mount(a.as_fd())? == mount(b.as_fd())? { Ok(()) } else { Err(Errno::XDEV) }
 }
 
 /// The path that the grant and the journal know a file by.
@@ -133,8 +157,16 @@ impl Names {
     /// counts only if the same file is there in the jail.
     pub fn object(&self, file: OwnedFd) -> Result<Object> {
         let (stat, path) = (rustix::fs::fstat(&file)?, self.of(&file)?);
-        let is_there =
-            path.is_absolute() && paths::lstat(&path).is_ok_and(|there| Inode::of(&there) == Inode::of(&stat));
+        let is_there = match paths::lstat(&path) {
+            _ if path.is_relative() => false,
+            Ok(there) => Inode::of(&there) == Inode::of(&stat),
+            // A directory on the way is closed. The name still holds if the file is on the same mount as that.
+            Err(Errno::ACCESS) if !is_deleted(&path) => {
+                let closed = path.ancestors().find_map(|dir| paths::open_exact(CWD, dir).ok());
+                closed.is_some_and(|dir| same_mount(dir, &file).is_ok())
+            }
+            Err(_) => false,
+        };
         Ok(Object { file, stat, path: is_there.then(|| as_granted(path)) })
     }
 }
@@ -162,14 +194,24 @@ impl<'a> Walk<'a> {
         let start = self.caller.file(if at.path.starts_with(b"/") && !in_root { libc::AT_FDCWD } else { at.dir })?;
         let flags = if follow { HANDLE } else { HANDLE | OFlags::NOFOLLOW };
         match rustix::fs::openat2(&start, &at.path, flags, Mode::empty(), resolve | ResolveFlags::NO_MAGICLINKS) {
-            Ok(_) | Err(Errno::NOENT) => self.root = in_root.then_some(start),
-            Err(error) => return Err(error),
+            Err(error @ (Errno::XDEV | Errno::LOOP | Errno::INVAL | Errno::AGAIN)) => return Err(error),
+            _ => self.root = in_root.then_some(start),
         }
         Ok(self)
     }
 
     /// The last component of `at`, not followed.
     pub fn entry(&mut self, at: &At) -> Result<Entry> {
+        self.split(at)?.look()
+    }
+
+    /// The same before [`Entry::look`], for a call that resolves two directories before either name.
+    pub fn unseen_entry(&mut self, at: &At) -> Result<Entry> {
+        let entry = self.split(at)?;
+        rustix::fs::statat(&entry.dir, ".", AtFlags::empty()).map(|_| entry)
+    }
+
+    fn split(&mut self, at: &At) -> Result<Entry> {
         if at.path.is_empty() {
             return Err(Errno::NOENT);
         }
@@ -185,9 +227,9 @@ impl<'a> Walk<'a> {
         while (follow || entry.slash) && entry.kind() == Some(FileType::Symlink) {
             let slash = entry.slash;
             entry = match self.link(entry.dir.as_fd(), &entry.name)? {
-                Link::Text(text) => self.entry_from(Some(entry.dir), &text)?,
+                Link::Text(text) => self.entry_from(Some(entry.dir), &text)?.look()?,
                 Link::Open(file) if !slash => return self.names.object(file).map(Place::Object),
-                Link::Open(file) => self.entry_from(Some(file), b".")?,
+                Link::Open(file) => self.entry_from(Some(file), b".")?.look()?,
             };
             entry.slash |= slash;
         }
@@ -228,7 +270,7 @@ impl<'a> Walk<'a> {
         };
         let is_literal = parent.starts_with(b"/") && links == self.links && self.root.is_none();
         let dir_path = if is_literal { paths::tidy(paths::of(parent)) } else { self.names.of(&dir)? };
-        Entry::new(dir, &dir_path, name, trimmed.len() < path.len())
+        Ok(Entry::unseen(dir, &dir_path, name, trimmed.len() < path.len()))
     }
 
     fn directory(&mut self, start: BorrowedFd, path: &[u8]) -> Result<OwnedFd> {

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::SocketAddrUnix;
 
@@ -58,8 +58,14 @@ impl Broker<'_, '_> {
         let cwd = caller.file(libc::AT_FDCWD)?;
         let parent = paths::of(path).parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
         let inode = |dir| rustix::fs::fstat(dir).map(|stat| Inode::of(&stat));
-        let is_plain = paths::open_exact(&cwd, parent)
-            .is_ok_and(|dir| rustix::fs::fstat(dir).map(|stat| Inode::of(&stat)) == inode(&entry.dir));
+        let is_plain = rustix::fs::openat2(
+            &cwd,
+            parent,
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+            ResolveFlags::NO_MAGICLINKS,
+        )
+        .is_ok_and(|dir| rustix::fs::fstat(dir).map(|stat| Inode::of(&stat)) == inode(&entry.dir));
         let (start, name) = if is_plain { (&cwd, path) } else { (&entry.dir, entry.name.as_slice()) };
         self.make_special(caller, &entry, || {
             rustix::process::fchdir(start)?;
@@ -86,7 +92,7 @@ impl Broker<'_, '_> {
                 };
                 // The C library tries the name service's socket on its own, and does as well without.
                 let is_hosts = |real: &Path| {
-                    let flags = rustix::fs::ResolveFlags::IN_ROOT;
+                    let flags = ResolveFlags::IN_ROOT;
                     !real.ends_with("nscd/socket")
                         && rustix::fs::openat2(&self.host, real, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), flags)
                             .is_ok()
