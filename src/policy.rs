@@ -1,13 +1,19 @@
 //! `toprope policy`: shows, tests and imports policy.
 
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use toprope_gate::Gate;
+use toprope_gate::policy::import::Import;
 use toprope_gate::policy::{Example, schema};
+use toprope_gate::{Gate, user_dirs};
 
-use crate::options::PolicyArgs;
-use crate::output::{Outcome, diagnose, print};
+use crate::options::{PolicyArgs, read_text};
+use crate::output::{Failure, Outcome, diagnose, print, say};
+
+/// Each agent, where it keeps its rules in the home directory, and how those files' names end.
+const AGENTS: [(&str, &str, &str); 3] =
+    [("claude", ".claude", "/settings.json"), ("codex", ".codex/rules", ".rules"), ("gemini", ".gemini/policies", ".toml")];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,6 +27,12 @@ enum Command {
     Show(PolicyArgs),
     /// Check the examples that the policy files hold
     Test(PolicyArgs),
+    /// Print a policy made from another agent's settings, and name what does not carry over
+    Import {
+        /// claude, codex, gemini, or a file of theirs [default: the settings of all three in your home directory]
+        #[arg(value_name = "AGENT|FILE")]
+        sources: Vec<PathBuf>,
+    },
     /// Print the JSON Schema of a policy file
     Schema,
 }
@@ -29,6 +41,7 @@ pub fn main(args: Args) -> Outcome {
     match args.command {
         Command::Show(args) => open(&args)?.policy().to_string().lines().try_for_each(print)?,
         Command::Test(args) => return test(&open(&args)?),
+        Command::Import { sources } => import(&sources)?,
         Command::Schema => writeln!(io::stdout(), "{:#}", schema())?,
     }
     Ok(ExitCode::SUCCESS)
@@ -54,4 +67,27 @@ fn test(gate: &Gate) -> Outcome {
         count => print(format_args!("{} passed, {failed} failed", count - failed))?,
     }
     Ok(ExitCode::from(u8::from(failed > 0)))
+}
+
+fn import(sources: &[PathBuf]) -> Result<(), Failure> {
+    let home = user_dirs()?.home;
+    let is_agent = |source: &Path| AGENTS.iter().any(|(name, ..)| source == Path::new(name));
+    let mut files = Vec::new();
+    for (name, dir, ending) in AGENTS {
+        if sources.is_empty() || sources.iter().any(|source| source == Path::new(name)) {
+            let listed = home.join(dir).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+            files.extend(listed.filter(|path| path.to_string_lossy().ends_with(ending)));
+        }
+    }
+    files.sort();
+    files.extend(sources.iter().filter(|source| !is_agent(source)).cloned());
+    if files.is_empty() {
+        return Err(Failure::Invalid("no settings were found in your home directory; name a file".into()));
+    }
+    let mut import = Import::default();
+    for file in files {
+        import.add(&std::path::absolute(&file)?, &read_text(&file)?, &home)?;
+    }
+    import.losses().iter().for_each(|loss| say(format_args!("not carried over: {loss}")));
+    Ok(import.to_string().lines().try_for_each(print)?)
 }

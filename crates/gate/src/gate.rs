@@ -1,6 +1,6 @@
 //! A workspace's policy, with the grants that people have made.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use toprope_policy::host::Host;
 use toprope_policy::{Decision, Policy, Request, Verdict};
@@ -67,11 +67,9 @@ impl Gate {
         decision
     }
 
-    /// Decides a request by the policy alone, as if nobody had ever granted anything.
+    /// Decides a request at the workspace root by the policy alone, as if nobody had ever granted anything.
     pub fn decide_afresh(&self, request: &Request) -> Decision {
-        let cwd = request.cwd.as_ref().map_or(self.policy.workspace().to_owned(), |cwd| {
-            self.machine.resolve(&self.policy.workspace().join(cwd), true).path
-        });
+        let cwd = self.directory_from(request, self.policy.workspace());
         self.policy.decide(request, &cwd, &Default::default(), &self.machine)
     }
 
@@ -82,10 +80,11 @@ impl Gate {
 
     /// The resolved directory that a request starts in.
     pub(crate) fn directory(&self, request: &Request) -> PathBuf {
-        let Some(cwd) = &request.cwd else { return self.cwd.clone() };
-        let home = &self.policy.dirs().home;
-        self.machine
-            .resolve(&cwd.strip_prefix("~").map_or_else(|_| self.cwd.join(cwd), |rest| home.join(rest)), true)
-            .path
+        self.directory_from(request, &self.cwd)
+    }
+
+    fn directory_from(&self, request: &Request, base: &Path) -> PathBuf {
+        let resolved = |cwd: &PathBuf| self.machine.resolve(&self.policy.dirs().absolute(cwd, base), true).path;
+        request.cwd.as_ref().map_or_else(|| base.to_owned(), resolved)
     }
 }

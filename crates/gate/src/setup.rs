@@ -155,7 +155,7 @@ impl Setup {
 
         let mut overrides = options.overrides.clone();
         for path in overrides.read.iter_mut().chain(&mut overrides.write) {
-            *path = path.strip_prefix("~").map_or_else(|_| current.join(&path), |rest| dirs.home.join(rest));
+            *path = dirs.absolute(path, current);
         }
         policy.add_overrides(&overrides, &machine)?;
         machine.distrust(policy.writable());

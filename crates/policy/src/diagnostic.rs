@@ -61,6 +61,10 @@ pub struct Place {
 }
 
 impl Place {
+    pub fn line(&self) -> usize {
+        self.source.line_ends.partition_point(|&end| end < self.span.start) + 1
+    }
+
     pub fn error(&self, message: impl Into<String>) -> Diagnostic {
         Diagnostic { is_error: true, message: message.into(), help: None, place: self.clone() }
     }
@@ -76,8 +80,7 @@ impl Place {
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = self.source.line_ends.partition_point(|&end| end < self.span.start) + 1;
-        write!(f, "{}:{line}", self.source.path.display())
+        write!(f, "{}:{}", self.source.path.display(), self.line())
     }
 }
 

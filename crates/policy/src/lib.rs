@@ -8,6 +8,7 @@ mod decision;
 pub mod diagnostic;
 pub mod grant;
 pub mod host;
+pub mod import;
 mod judge;
 pub mod list;
 pub mod origin;

@@ -7,7 +7,7 @@ use crate::grant::Rights;
 use crate::rule::Rule;
 
 /// A TOML string. JSON's escapes are also TOML's.
-pub(crate) fn string(text: impl Display) -> String {
+pub(crate) fn toml_string(text: impl Display) -> String {
     serde_json::Value::from(text.to_string()).to_string()
 }
 
@@ -26,12 +26,12 @@ fn list(
     key: &str,
     items: impl Iterator<Item = (impl Display, impl Display)>,
 ) -> fmt::Result {
-    let lines: String = items.map(|(value, by)| format!("    {},  # {by}\n", string(value))).collect();
+    let lines: String = items.map(|(value, by)| format!("    {},  # {by}\n", toml_string(value))).collect();
     if lines.is_empty() { Ok(()) } else { writeln!(f, "{key} = [\n{lines}]") }
 }
 
 fn word(f: &mut fmt::Formatter<'_>, key: &str, setting: &Setting<impl fmt::Debug>) -> fmt::Result {
-    writeln!(f, "{key} = {}  # {}", string(format!("{:?}", setting.value).to_lowercase()), setting.by)
+    writeln!(f, "{key} = {}  # {}", toml_string(format!("{:?}", setting.value).to_lowercase()), setting.by)
 }
 
 /// The pattern, if the rule stands for a `protect` entry.
@@ -49,7 +49,7 @@ impl Policy {
     }
 
     fn write_limits(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let time = |time| string(humantime::format_duration(time));
+        let time = |time| toml_string(humantime::format_duration(time));
         let size = |bytes| format!("\"{bytes}B\"");
         let limits = [
             ("timeout", self.limits.timeout.map(time)),
@@ -84,7 +84,7 @@ impl Display for Policy {
         self.write_rules(f, None)?;
         let rules = [&self.deny, &self.ask, &self.allow].into_iter().flat_map(|set| set.rules());
         for actor in rules.filter_map(|rule| rule.actor.as_deref()).collect::<std::collections::BTreeSet<_>>() {
-            writeln!(f, "\n[actors.{}]", string(actor))?;
+            writeln!(f, "\n[actors.{}]", toml_string(actor))?;
             self.write_rules(f, Some(actor))?;
         }
 
@@ -112,7 +112,7 @@ impl Display for Policy {
             list(f, "pass", self.env.iter().map(|entry| (&entry.value, &entry.by)))?;
         }
         if let Some(directory) = &self.plans.value {
-            writeln!(f, "\n[plan]\ndirectory = {}  # {}", string(directory.display()), self.plans.by)?;
+            writeln!(f, "\n[plan]\ndirectory = {}  # {}", toml_string(directory.display()), self.plans.by)?;
         }
         self.write_limits(f)?;
         self.write_undo(f)

@@ -50,7 +50,7 @@ impl Policy {
         let file = if is_json { pilotdeck::read(&source)? } else { source.toml()? };
         self.layers.push((path.to_owned(), layer));
         let (workspace, home) = (self.workspace.clone(), self.dirs.home.clone());
-        let anchors = Anchors { workspace: &workspace, home: &home, host };
+        let anchors = Anchors { workspace: &workspace, home: &home, resolve: &|path| host.resolve(path, true).path };
         Merge { policy: self, layer, source, anchors, held_back: None }.file(file)
     }
 }
@@ -196,7 +196,7 @@ impl Merge<'_> {
             let help = "name a file or a directory in full, or with `~/`; patterns belong in rules such as `Read(…)`";
             return Err(self.place(entry).error("this is not a plain path").help(help));
         }
-        Ok(normalised(&self.anchors.absolute(Path::new(text), self.anchors.workspace)))
+        Ok(normalised(&self.policy.dirs.absolute(Path::new(text), self.anchors.workspace)))
     }
 
     /// The setting after this file has had its say.
@@ -236,7 +236,7 @@ impl Merge<'_> {
             let refusal = self.policy.forbids_grant(&written, &path, rights, self.layer == Layer::Managed);
             // A path in the workspace is kept as written, so it must not lead elsewhere.
             let linked = || {
-                (self.anchors.host.resolve(&path, true).path != path)
+                ((self.anchors.resolve)(&path) != path)
                     .then(|| "it is a link in the workspace; name its target".into())
             };
             match refusal.or_else(linked) {

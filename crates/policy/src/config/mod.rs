@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use toprope_shell::Catalogue;
 
+pub(crate) use describe::toml_string;
 pub use layer::Layer;
 pub use undo::{Contract, JournalTable};
 

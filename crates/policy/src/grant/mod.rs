@@ -173,6 +173,11 @@ impl Grant {
 }
 
 impl UserDirs {
+    /// `path` with a leading `~` expanded, or taken from `base` if it is relative.
+    pub fn absolute(&self, path: &Path, base: &Path) -> PathBuf {
+        path.strip_prefix("~").map_or_else(|_| base.join(path), |rest| self.home.join(rest))
+    }
+
     /// Every place that a hard boundary closes to reading and writing.
     pub fn sealed(&self) -> impl Iterator<Item = PathBuf> {
         let stores = protected::credential_stores().map(|store| self.home.join(store));

@@ -35,7 +35,7 @@ use crate::host::Host;
 use crate::origin::Origin;
 use crate::permit::{Operation, Session};
 use crate::request::{Action, Request, SideEffect};
-use crate::rule::{Anchors, Via};
+use crate::rule::Via;
 
 impl Policy {
     /// Decides a request. `cwd` is the resolved directory that it starts in.
@@ -92,8 +92,7 @@ impl<'a> Judge<'a> {
 
     /// A path of the request's, made absolute.
     fn absolute(&self, path: &Path) -> PathBuf {
-        Anchors { workspace: &self.policy.workspace, home: &self.policy.dirs.home, host: self.host }
-            .absolute(path, self.cwd)
+        self.policy.dirs.absolute(path, self.cwd)
     }
 
     fn request(&mut self) {

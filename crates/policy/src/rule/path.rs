@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use super::{RuleError, Via};
 use crate::Verdict;
 use crate::grant::{PathPattern, Rights, beneath};
-use crate::host::Host;
 use crate::tool::Tool;
 
 /// Whose conventions a pattern follows.
@@ -48,19 +47,15 @@ impl PathMatcher {
 pub struct Anchors<'a> {
     pub workspace: &'a Path,
     pub home: &'a Path,
-    pub host: &'a dyn Host,
+    /// Follows the links in a path.
+    pub resolve: &'a dyn Fn(&Path) -> PathBuf,
 }
 
 impl Anchors<'_> {
-    /// A path with `~` expanded, taken from `base` if it is relative.
-    pub fn absolute(&self, path: &Path, base: &Path) -> PathBuf {
-        path.strip_prefix("~").map_or_else(|_| base.join(path), |rest| self.home.join(rest))
-    }
-
     /// Where a path that a policy opens up really is. Links in the workspace are not followed, because a sandboxed
     /// command could aim one anywhere.
     pub(crate) fn opened(&self, path: &Path) -> PathBuf {
-        if beneath(path, self.workspace).is_some() { path.to_owned() } else { self.host.resolve(path, true).path }
+        if beneath(path, self.workspace).is_some() { path.to_owned() } else { (self.resolve)(path) }
     }
 
     pub(crate) fn matchers(
@@ -108,7 +103,7 @@ impl Anchors<'_> {
                 )
             })?;
             let real =
-                if restricts { self.host.resolve(pattern.base(), true).path } else { self.opened(pattern.base()) };
+                if restricts { (self.resolve)(pattern.base()) } else { self.opened(pattern.base()) };
             let matcher = |pattern| PathMatcher { pattern, rights, only: None, beyond };
             if restricts && real != pattern.base() {
                 matchers.push(matcher(pattern.clone()));
