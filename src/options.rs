@@ -11,7 +11,7 @@ use toprope_gate::{Action, Mode, Options, Request};
 
 use crate::output::Failure;
 
-/// Which policy applies.
+// Which policy applies. A doc comment here would replace the help of each command.
 #[derive(clap::Args)]
 pub struct PolicyArgs {
     /// The directory that the agent works in [default: the git work tree, else the current directory]
@@ -32,7 +32,7 @@ impl PolicyArgs {
     }
 }
 
-/// A request and its circumstances, as `run` and `check` take them.
+// A request and its circumstances, as `run` and `check` take them.
 #[derive(clap::Args)]
 pub struct RequestArgs {
     #[command(flatten)]
