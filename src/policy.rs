@@ -12,8 +12,11 @@ use crate::options::{PolicyArgs, read_text};
 use crate::output::{Failure, Outcome, diagnose, print, say};
 
 /// Each agent, where it keeps its rules in the home directory, and how those files' names end.
-const AGENTS: [(&str, &str, &str); 3] =
-    [("claude", ".claude", "/settings.json"), ("codex", ".codex/rules", ".rules"), ("gemini", ".gemini/policies", ".toml")];
+const AGENTS: [(&str, &str, &str); 3] = [
+    ("claude", ".claude", "/settings.json"),
+    ("codex", ".codex/rules", ".rules"),
+    ("gemini", ".gemini/policies", ".toml"),
+];
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -27,15 +27,18 @@ fn claude_code_settings() {
     });
     let lost = adopt(&desk, "claude", ".claude/settings.json", &settings.to_string());
     assert!(lost.contains("Bash(broken") && lost.contains("`hooks`"), "{lost}");
-    desk.requests(&[], &[
-        (ALLOW, shell("npm test")),
-        (ASK, shell("make")),
-        (ALLOW, fs("write", "a")),
-        (ALLOW, fs("write", "../outside/a")),
-        (ALLOW, fs("read", "~/.claude/notes/a")),
-        (DENY, fs("read", "private/a")),
-        (ALLOW, net("https://a.example.test")),
-    ]);
+    desk.requests(
+        &[],
+        &[
+            (ALLOW, shell("npm test")),
+            (ASK, shell("make")),
+            (ALLOW, fs("write", "a")),
+            (ALLOW, fs("write", "../outside/a")),
+            (ALLOW, fs("read", "~/.claude/notes/a")),
+            (DENY, fs("read", "private/a")),
+            (ALLOW, net("https://a.example.test")),
+        ],
+    );
 }
 
 #[test]
@@ -57,7 +60,17 @@ if False:
 "#;
     let lost = adopt(&desk, "codex", ".codex/rules/default.rules", rules);
     assert!(["justification", "TOOL", "host_executable", "if False"].iter().all(|what| lost.contains(what)), "{lost}");
-    desk.lines(&[], &[(ALLOW, "git push"), (ALLOW, "git fetch"), (DENY, "make 'a b'"), (ALLOW, "make a"), (ASK, "cargo test"), (ASK, "npm publish")]);
+    desk.lines(
+        &[],
+        &[
+            (ALLOW, "git push"),
+            (ALLOW, "git fetch"),
+            (DENY, "make 'a b'"),
+            (ALLOW, "make a"),
+            (ASK, "cargo test"),
+            (ASK, "npm publish"),
+        ],
+    );
 }
 
 #[test]
@@ -71,15 +84,28 @@ fn gemini_policies() {
         { mcpName = "db", toolName = "drop", decision = "deny" },
     ]"#;
     let lost = adopt(&desk, "gemini", ".gemini/policies/mine.toml", policy);
-    assert!(["rule 2", "commandRegex", "`modes` of rule 4", "priorities"].iter().all(|what| lost.contains(what)), "{lost}");
-    desk.requests(&[], &[(ALLOW, shell("git push")), (ASK, shell("npm publish")), (ASK, fs("write", "a")), (DENY, tool("mcp__db__drop", json!({})))]);
+    assert!(
+        ["rule 2", "commandRegex", "`modes` of rule 4", "priorities"].iter().all(|what| lost.contains(what)),
+        "{lost}"
+    );
+    desk.requests(
+        &[],
+        &[
+            (ALLOW, shell("git push")),
+            (ASK, shell("npm publish")),
+            (ASK, fs("write", "a")),
+            (DENY, tool("mcp__db__drop", json!({}))),
+        ],
+    );
 }
 
 #[test]
 fn a_broken_or_missing_file_imports_nothing() {
     let desk = Desk::new("");
     desk.cli(&["policy", "import"]).exits(2);
-    for (name, text) in [("a.rules", "prefix_rule(pattern=['git'"), ("a.json", "{\"permissions\": {\"deny\": 1}}"), ("a.yaml", "")] {
+    for (name, text) in
+        [("a.rules", "prefix_rule(pattern=['git'"), ("a.json", "{\"permissions\": {\"deny\": 1}}"), ("a.yaml", "")]
+    {
         desk.write(name, text);
         assert_eq!(desk.cli(&["policy", "import", name]).exits(2).stdout, "");
     }

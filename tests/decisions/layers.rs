@@ -20,7 +20,16 @@ pass = ['AWS_*']
 ";
 
 fn assert_only_tightens(desk: &Desk, options: &[&str]) {
-    desk.lines(options, &[(ASK, "git push"), (ASK, "cat ../other/a"), (ASK, "curl https://example.test"), (ASK, "npm install"), (DENY, "make")]);
+    desk.lines(
+        options,
+        &[
+            (ASK, "git push"),
+            (ASK, "cat ../other/a"),
+            (ASK, "curl https://example.test"),
+            (ASK, "npm install"),
+            (DENY, "make"),
+        ],
+    );
     assert_eq!(desk.decide(options, shell("true"))["grant"]["env"], json!([]));
 }
 
@@ -53,7 +62,9 @@ fn a_repository_cannot_borrow_trust_or_supply_the_configuration() {
     desk.write("../outside/conf/toprope/policy.toml", GREEDY);
     assert_only_tightens(&desk, &["--workspace", "../outside"]);
 
-    let moved = |dir| desk.toprope(&["check", "--", "git", "push"]).current_dir(&desk.outside).env("XDG_CONFIG_HOME", dir).finish();
+    let moved = |dir| {
+        desk.toprope(&["check", "--", "git", "push"]).current_dir(&desk.outside).env("XDG_CONFIG_HOME", dir).finish()
+    };
     moved("conf".into()).exits(3);
     assert!(moved(desk.outside.join("conf")).exits(2).stderr.contains("XDG_CONFIG_HOME"));
 }
@@ -68,9 +79,19 @@ fn nothing_inside_a_sandbox_can_trust() {
 
 #[test]
 fn no_lower_layer_lifts_a_managed_restriction() {
-    let desk = Desk::new(&GREEDY.replace("allow = ['Bash(git push:*)']", "allow = ['*', 'Read(~/**)', 'WebFetch(domain:example.test)']").replace("[filesystem]", "[limits]\ntimeout = '1h'\n[filesystem]\noutside = 'ask'"));
+    let desk = Desk::new(
+        &GREEDY
+            .replace("allow = ['Bash(git push:*)']", "allow = ['*', 'Read(~/**)', 'WebFetch(domain:example.test)']")
+            .replace("[filesystem]", "[limits]\ntimeout = '1h'\n[filesystem]\noutside = 'ask'"),
+    );
     let verdict = |gate: &Gate, request| gate.decide(&Request::from_json(&format!("{request}")).unwrap()).verdict;
-    let requests = [shell("git push"), shell("npm test"), fs("read", "../outside/a"), net("https://example.test"), fs("read", "~/shared/a")];
+    let requests = [
+        shell("git push"),
+        shell("npm test"),
+        fs("read", "../outside/a"),
+        net("https://example.test"),
+        fs("read", "~/shared/a"),
+    ];
     assert_eq!(requests.clone().map(|request| verdict(&desk.gate(), request)), [Verdict::Allow; 5]);
 
     desk.write(
@@ -79,11 +100,17 @@ fn no_lower_layer_lifts_a_managed_restriction() {
          [filesystem]\noutside = 'deny'\nread = ['~/shared']\n[network]\nunlisted = 'deny'",
     );
     let gate = desk.gate();
-    assert_eq!(requests.map(|request| verdict(&gate, request)), [Verdict::Deny, Verdict::Ask, Verdict::Deny, Verdict::Deny, Verdict::Allow]);
+    assert_eq!(
+        requests.map(|request| verdict(&gate, request)),
+        [Verdict::Deny, Verdict::Ask, Verdict::Deny, Verdict::Deny, Verdict::Allow]
+    );
     assert_eq!(verdict(&gate, fs("write", desk.options().managed)), Verdict::Deny);
     let decision = gate.decide(&Request::shell("true"));
     let grant = decision.grant.unwrap();
-    assert_eq!((decision.mode, grant.limits.timeout.unwrap().as_secs(), grant.paths.len(), grant.network.len()), (Mode::Auto, 60, 2, 0));
+    assert_eq!(
+        (decision.mode, grant.limits.timeout.unwrap().as_secs(), grant.paths.len(), grant.network.len()),
+        (Mode::Auto, 60, 2, 0)
+    );
 
     let opens = |change: &dyn Fn(&mut toprope_gate::policy::Overrides)| {
         let mut options = desk.options();
@@ -99,7 +126,10 @@ fn no_lower_layer_lifts_a_managed_restriction() {
 fn a_policy_named_by_option_counts_and_cannot_be_changed() {
     let desk = Desk::new("mode = 'plan'");
     desk.write("ci.toml", "mode = 'auto'\n[rules]\nallow = ['Bash(git push:*)']");
-    desk.lines(&["--policy", "ci.toml"], &[(ALLOW, "git push"), (DENY, "echo > ci.toml"), (ALLOW, "echo > other.toml")]);
+    desk.lines(
+        &["--policy", "ci.toml"],
+        &[(ALLOW, "git push"), (DENY, "echo > ci.toml"), (ALLOW, "echo > other.toml")],
+    );
     desk.lines(&["--policy", "ci.toml", "--mode", "plan"], &[(DENY, "git push")]);
     assert!(desk.cli(&["check", "--policy", "misspelt.toml", "--", "true"]).exits(2).stderr.contains("misspelt.toml"));
 }
@@ -109,11 +139,32 @@ fn permissions_json_is_read_as_it_is() {
     let desk = Desk::new("");
     let file = |extra: &str| {
         let lists = r#""allowedTools": ["bash:npm test:*", "bash:git commit*", "edit_file"], "askTools": ["bash:ls*"], "disallowedTools": ["web_*", "bash:*--no-verify*"]"#;
-        desk.write(desk.config.join("permissions.json"), format!("\u{feff}{{\"version\": 1, {lists},\r\n{extra}\"lastUpdated\": \"today\"}}"));
+        desk.write(
+            desk.config.join("permissions.json"),
+            format!("\u{feff}{{\"version\": 1, {lists},\r\n{extra}\"lastUpdated\": \"today\"}}"),
+        );
     };
     file("");
-    desk.lines(&[], &[(ALLOW, "npm test -- a"), (ASK, "npm tester"), (ALLOW, "git commit -m x"), (DENY, "git commit --no-verify"), (ASK, "ls"), (ASK, "make"), (ALLOW, "cat a")]);
-    desk.requests(&[], &[(ALLOW, tool("Edit", json!({"file_path": "a"}))), (DENY, tool("WebSearch", json!({"query": "a"}))), (DENY, net("https://example.test"))]);
+    desk.lines(
+        &[],
+        &[
+            (ALLOW, "npm test -- a"),
+            (ASK, "npm tester"),
+            (ALLOW, "git commit -m x"),
+            (DENY, "git commit --no-verify"),
+            (ASK, "ls"),
+            (ASK, "make"),
+            (ALLOW, "cat a"),
+        ],
+    );
+    desk.requests(
+        &[],
+        &[
+            (ALLOW, tool("Edit", json!({"file_path": "a"}))),
+            (DENY, tool("WebSearch", json!({"query": "a"}))),
+            (DENY, net("https://example.test")),
+        ],
+    );
     file("\"skipPermissions\": true, ");
     desk.lines(&[], &[(ALLOW, "make"), (ASK, "ls"), (DENY, "git commit --no-verify")]);
     desk.write(desk.config.join("permissions.json"), "{}");

@@ -37,8 +37,18 @@ fn origins_compare_after_normalising() {
 
 #[test]
 fn unlisted_origins_can_be_denied() {
-    let desk = Desk::new(&format!("mode = 'bypass'\n[rules]\nask = ['Bash(curl:*)']\nallow = ['Bash(wget:*)']\n{POLICY}unlisted = 'deny'"));
-    desk.lines(&[], &[(DENY, "curl https://other.example.test"), (DENY, "wget https://other.example.test"), (ASK, "curl https://docs.example.test"), (ALLOW, "wget https://docs.example.test")]);
+    let desk = Desk::new(&format!(
+        "mode = 'bypass'\n[rules]\nask = ['Bash(curl:*)']\nallow = ['Bash(wget:*)']\n{POLICY}unlisted = 'deny'"
+    ));
+    desk.lines(
+        &[],
+        &[
+            (DENY, "curl https://other.example.test"),
+            (DENY, "wget https://other.example.test"),
+            (ASK, "curl https://docs.example.test"),
+            (ALLOW, "wget https://docs.example.test"),
+        ],
+    );
 }
 
 #[test]
@@ -48,15 +58,18 @@ fn fetch_rules_match_the_host_apart_from_the_path() {
          deny = ['web_fetch:https://a.example.test/admin*', 'WebFetch(domain:*.bad.example.test)']",
     );
     let fetch = |url: &str| tool("WebFetch", json!({"url": url}));
-    desk.requests(&[], &[
-        (ALLOW, fetch("https://a.example.test/x")),
-        (ALLOW, fetch("https://www.b.example.test/docs/x")),
-        (ALLOW, shell("curl https://a.example.test/x")),
-        (ASK, fetch("https://www.b.example.test/docs/../x")),
-        (ASK, fetch("https://evil.example.test/.b.example.test/docs/x")),
-        (DENY, fetch("https://A.example.test:443/%61dmin")),
-        (DENY, shell("curl https://x.bad.example.test")),
-    ]);
+    desk.requests(
+        &[],
+        &[
+            (ALLOW, fetch("https://a.example.test/x")),
+            (ALLOW, fetch("https://www.b.example.test/docs/x")),
+            (ALLOW, shell("curl https://a.example.test/x")),
+            (ASK, fetch("https://www.b.example.test/docs/../x")),
+            (ASK, fetch("https://evil.example.test/.b.example.test/docs/x")),
+            (DENY, fetch("https://A.example.test:443/%61dmin")),
+            (DENY, shell("curl https://x.bad.example.test")),
+        ],
+    );
 }
 
 #[test]
@@ -92,6 +105,15 @@ fn declared_origins_narrow_the_grant() {
 #[test]
 fn presets_allow_reading_and_still_ask_about_changes() {
     let desk = Desk::new("presets = ['github', 'packages']");
-    desk.lines(&[], &[(ALLOW, "gh pr view 1"), (ALLOW, "npm install"), (ASK, "gh pr merge 1"), (ASK, "npm publish"), (DENY, "gh auth token")]);
+    desk.lines(
+        &[],
+        &[
+            (ALLOW, "gh pr view 1"),
+            (ALLOW, "npm install"),
+            (ASK, "gh pr merge 1"),
+            (ASK, "npm publish"),
+            (DENY, "gh auth token"),
+        ],
+    );
     Desk::new("").lines(&[], &[(ASK, "gh pr view 1"), (ASK, "npm install")]);
 }

@@ -26,7 +26,10 @@ fn a_broken_policy_stops_everything_with_the_line_and_the_fix() {
         let lines: Vec<_> = shown.lines().collect();
         let at = lines.iter().position(|line| line.contains('^')).unwrap_or_else(|| panic!("{shown}"));
         let marked = lines[at].find('^').unwrap()..=lines[at].rfind('^').unwrap();
-        assert!(&lines[at - 1][marked] == underlined && shown.contains(&format!("{name}:2")) && shown.contains(fix), "{shown}");
+        assert!(
+            &lines[at - 1][marked] == underlined && shown.contains(&format!("{name}:2")) && shown.contains(fix),
+            "{shown}"
+        );
         std::fs::remove_file(path).unwrap();
     }
     desk.write(desk.config.join("permissions.json"), r#"{"disalowedTools": []}"#);
@@ -46,7 +49,9 @@ fn a_policy_that_is_not_a_plain_file_is_an_error() {
 
 #[test]
 fn a_policy_reads_the_same_however_it_was_saved() {
-    let desk = Desk::new("\u{feff}mode = \"ask\"\r\n[rules]\r\nallow = [\" bash ( make  lint :* ) \"]\r\ndeny = [\"BASH: ls *\"]\r\n");
+    let desk = Desk::new(
+        "\u{feff}mode = \"ask\"\r\n[rules]\r\nallow = [\" bash ( make  lint :* ) \"]\r\ndeny = [\"BASH: ls *\"]\r\n",
+    );
     desk.lines(&[], &[(ALLOW, "make lint"), (ASK, "make"), (DENY, "ls")]);
 }
 
@@ -57,20 +62,34 @@ fn a_rule_that_can_never_apply_is_pointed_out() {
     assert!(outcome.stdout.contains("Bash(kubectl *)") && outcome.stdout.contains("policy.toml:2"), "{outcome}");
     assert!(outcome.stderr.contains("can never apply") && outcome.stderr.contains("policy.toml:3"), "{outcome}");
 
-    for rules in ["deny = ['Edit(src/**)']\nallow = ['Edit(src/gen/**)']", "deny = ['Bsah(rm:*)']", "allow = ['Bash(a * | b)']", "deny = ['mcp__a']\nask = ['mcp__a']"] {
+    for rules in [
+        "deny = ['Edit(src/**)']\nallow = ['Edit(src/gen/**)']",
+        "deny = ['Bsah(rm:*)']",
+        "allow = ['Bash(a * | b)']",
+        "deny = ['mcp__a']\nask = ['mcp__a']",
+    ] {
         desk.policy(&format!("[rules]\n{rules}"));
         assert!(desk.cli(&["policy", "show"]).ok().stderr.contains("can never apply"), "{rules}");
     }
-    desk.policy("[rules]\nask = ['Bash(kubectl delete *)', 'Bash(git push)']\nallow = ['Bash(kubectl *)', 'Bash(git push:*)']");
+    desk.policy(
+        "[rules]\nask = ['Bash(kubectl delete *)', 'Bash(git push)']\nallow = ['Bash(kubectl *)', 'Bash(git push:*)']",
+    );
     desk.cli(&["policy", "show"]).ok().quiet();
 }
 
 #[test]
 fn show_merges_the_layers_and_prints_a_policy() {
-    let desk = Desk::new("mode = 'ask'\n[rules]\nallow = ['Bash(echo \"a\":*)']\n[filesystem]\nwrite = ['~/notes']\nprotect = ['db']\n[limits]\nmemory = '1GiB'");
+    let desk = Desk::new(
+        "mode = 'ask'\n[rules]\nallow = ['Bash(echo \"a\":*)']\n[filesystem]\nwrite = ['~/notes']\nprotect = ['db']\n[limits]\nmemory = '1GiB'",
+    );
     desk.write("toprope.toml", "[actors.bot]\ndeny = ['WebFetch']");
     let shown = desk.cli(&["policy", "show"]).ok().stdout;
-    for (entry, source) in [("mode = \"ask\"", "policy.toml:1"), ("echo", "policy.toml:3"), ("WebFetch", "toprope.toml:2"), ("unlisted", "default")] {
+    for (entry, source) in [
+        ("mode = \"ask\"", "policy.toml:1"),
+        ("echo", "policy.toml:3"),
+        ("WebFetch", "toprope.toml:2"),
+        ("unlisted", "default"),
+    ] {
         assert!(shown.lines().any(|line| line.contains(entry) && line.ends_with(source)), "{shown}");
     }
     let entries = |text: &str| text.lines().map(|line| line.split('#').next().unwrap().to_owned()).collect::<String>();
@@ -84,14 +103,19 @@ fn test_checks_the_examples() {
     let examples = "[[examples]]\ncommand = 'make'\nexpect = 'deny'\n[[examples]]\nrequest = { capability = 'fs.read', paths = ['a'] }\nexpect = 'allow'\n";
     let desk = Desk::new(examples);
     let failing = desk.cli(&["policy", "test"]).exits(1);
-    assert!(failing.stderr.contains("expected deny, but `make` gets allow") && failing.stdout.contains("1 passed, 1 failed"), "{failing}");
+    assert!(
+        failing.stderr.contains("expected deny, but `make` gets allow")
+            && failing.stdout.contains("1 passed, 1 failed"),
+        "{failing}"
+    );
     desk.policy(&format!("{examples}[rules]\ndeny = ['Bash(make:*)']"));
     assert!(desk.cli(&["policy", "test"]).ok().stdout.contains("2 passed, 0 failed"));
 }
 
 #[test]
 fn the_schema_describes_the_file() {
-    let schema: serde_json::Value = serde_json::from_str(&Desk::new("").cli(&["policy", "schema"]).ok().stdout).unwrap();
+    let schema: serde_json::Value =
+        serde_json::from_str(&Desk::new("").cli(&["policy", "schema"]).ok().stdout).unwrap();
     assert_eq!(schema["additionalProperties"], false);
     assert_eq!(schema["$defs"]["Rules"]["properties"]["deny"]["items"]["type"], "string");
 }
@@ -99,6 +123,7 @@ fn the_schema_describes_the_file() {
 #[test]
 fn the_policies_in_the_manual_load_and_pass_their_examples() {
     let desk = Desk::new("");
-    let blocks = include_str!("../../docs/policy.md").split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let blocks =
+        include_str!("../../docs/policy.md").split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     assert!(blocks.inspect(|block| desk.policy(block)).map(|_| desk.cli(&["policy", "test"]).ok().quiet()).count() > 0);
 }

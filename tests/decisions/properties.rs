@@ -9,11 +9,31 @@ use toprope_gate::{Gate, Request, Verdict};
 use crate::support::*;
 
 const RULES: [&str; 22] = [
-    "Bash", "Bash(git *)", "Bash(git push:*)", "Bash(git push --force:*)", "bash:rm *", "bash:make*", "Bash(cat:*)", "Bash(curl:*)",
-    "Bash(npm publish)", "Read", "Write", "Read(./src/**)", "Edit(src/**)", "Edit(*.md)", "read_file:*.txt", "Edit(~/code/outside/**)",
-    "Read(~/code/**)", "Edit(./.envrc)", "WebFetch", "WebFetch(domain:a.example.test)", "mcp__db", "*",
+    "Bash",
+    "Bash(git *)",
+    "Bash(git push:*)",
+    "Bash(git push --force:*)",
+    "bash:rm *",
+    "bash:make*",
+    "Bash(cat:*)",
+    "Bash(curl:*)",
+    "Bash(npm publish)",
+    "Read",
+    "Write",
+    "Read(./src/**)",
+    "Edit(src/**)",
+    "Edit(*.md)",
+    "read_file:*.txt",
+    "Edit(~/code/outside/**)",
+    "Read(~/code/**)",
+    "Edit(./.envrc)",
+    "WebFetch",
+    "WebFetch(domain:a.example.test)",
+    "mcp__db",
+    "*",
 ];
-const PATHS: [&str; 7] = ["README.md", "src/a.txt", "src/new.rs", "../outside/a.txt", ".envrc", ".toprope/plans/a.md", "~/.ssh/id"];
+const PATHS: [&str; 7] =
+    ["README.md", "src/a.txt", "src/new.rs", "../outside/a.txt", ".envrc", ".toprope/plans/a.md", "~/.ssh/id"];
 const COMMANDS: [&[&str]; 12] = [
     &["git", "status"],
     &["git", "push", "origin", "main"],
@@ -28,8 +48,13 @@ const COMMANDS: [&[&str]; 12] = [
     &["touch", ".envrc"],
     &["curl", "https://a.example.test/x"],
 ];
-const RIGHTS: [(&str, Rights); 5] =
-    [("read", Rights::READ), ("create", Rights::CREATE), ("append", Rights::APPEND), ("write", Rights::WRITE), ("delete", Rights::DELETE)];
+const RIGHTS: [(&str, Rights); 5] = [
+    ("read", Rights::READ),
+    ("create", Rights::CREATE),
+    ("append", Rights::APPEND),
+    ("write", Rights::WRITE),
+    ("delete", Rights::DELETE),
+];
 
 fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
     items[rng.usize(..items.len())]
@@ -39,13 +64,20 @@ fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
 fn policy(rng: &mut Rng) -> (String, Vec<&'static str>) {
     let mut some = |items: &[&'static str], most| (0..rng.usize(..=most)).map(|_| pick(rng, items)).collect::<Vec<_>>();
     let (allow, ask, deny) = (some(&RULES, 4), some(&RULES, 2), some(&RULES[1..21], 2));
-    let (read, write, protect) = (some(&["~/code", "../outside"], 1), some(&["../outside", ".envrc"], 1), some(&["src/**", "*.md"], 1));
+    let (read, write, protect) =
+        (some(&["~/code", "../outside"], 1), some(&["../outside", ".envrc"], 1), some(&["src/**", "*.md"], 1));
     let origins = some(&["https://a.example.test", "https://*.example.test"], 1);
-    let mut setting = |key, values| some(values, 1).first().map(|value| format!("{key} = '{value}'")).unwrap_or_default();
+    let mut setting =
+        |key, values| some(values, 1).first().map(|value| format!("{key} = '{value}'")).unwrap_or_default();
     let mode = setting("mode", &["auto", "ask", "plan", "bypass"]);
     let (outside, unlisted) = (setting("outside", &["ask", "deny"]), setting("unlisted", &["ask", "deny"]));
     let filesystem = format!("[filesystem]\nread = {read:?}\nwrite = {write:?}\nprotect = {protect:?}\n{outside}");
-    (format!("{mode}\n{filesystem}\n[network]\nallow = {origins:?}\n{unlisted}\n[rules]\nallow = {allow:?}\nask = {ask:?}\n"), deny)
+    (
+        format!(
+            "{mode}\n{filesystem}\n[network]\nallow = {origins:?}\n{unlisted}\n[rules]\nallow = {allow:?}\nask = {ask:?}\n"
+        ),
+        deny,
+    )
 }
 
 fn text((head, deny): &(String, Vec<&str>)) -> String {
@@ -83,9 +115,15 @@ fn assert_no_wider(desk: &Desk, before: &Gate, after: &Gate, context: &str) {
         assert!(new_verdict >= old_verdict, "{old_verdict} became {new_verdict}: {}", context());
         // An approval may add what it shows, so grants compare only where nobody is asked.
         let (Some(old), Some(new), Verdict::Allow) = (old, new, new_verdict) else { continue };
-        for path in PATHS.map(|path| toprope_gate::policy::grant::normalised(&old.dirs.absolute(path.as_ref(), &desk.ws))) {
+        for path in
+            PATHS.map(|path| toprope_gate::policy::grant::normalised(&old.dirs.absolute(path.as_ref(), &desk.ws)))
+        {
             for (_, right) in RIGHTS {
-                assert!(new.permits(right, &path).is_err() || old.permits(right, &path).is_ok(), "{right:?} of {path:?}: {}", context());
+                assert!(
+                    new.permits(right, &path).is_err() || old.permits(right, &path).is_ok(),
+                    "{right:?} of {path:?}: {}",
+                    context()
+                );
             }
         }
         assert!(new.network.iter().all(|origin| old.network.contains(origin)), "{}", context());
@@ -165,9 +203,12 @@ fn requoted(rng: &mut Rng, word: &str) -> String {
 }
 
 fn wrapped(rng: &mut Rng, words: &[&str]) -> String {
-    const PREFIXES: [&str; 9] = ["", "env ", "env A=1 ", "A=1 ", "timeout 5 ", "nice -n 2 ", "command ", "nohup ", "xargs "];
-    const FRAMES: [&str; 8] = ["@", "( @ )", "{ @; }", "echo $( @ )", "true && @", "@ 2>&1 | cat", "for i in 1; do @; done", "f() { @; }; f"];
-    let mut line = pick(rng, &PREFIXES).to_owned() + &words.iter().map(|word| requoted(rng, word)).collect::<Vec<_>>().join(" ");
+    const PREFIXES: [&str; 9] =
+        ["", "env ", "env A=1 ", "A=1 ", "timeout 5 ", "nice -n 2 ", "command ", "nohup ", "xargs "];
+    const FRAMES: [&str; 8] =
+        ["@", "( @ )", "{ @; }", "echo $( @ )", "true && @", "@ 2>&1 | cat", "for i in 1; do @; done", "f() { @; }; f"];
+    let mut line =
+        pick(rng, &PREFIXES).to_owned() + &words.iter().map(|word| requoted(rng, word)).collect::<Vec<_>>().join(" ");
     for _ in 0..rng.u8(..3) {
         line = match rng.u8(..4) {
             0 => format!("{} {}", pick(rng, &["bash -lc", "sh -c", "eval"]), quoted([&line])),

@@ -27,13 +27,17 @@ fn check_names_the_rule_and_its_place() {
     let desk = Desk::new("[rules]\ndeny = [\n  'Bash(ls:*)',\n  'Bash(make:*)',\n]");
     let place = format!("{}:4", desk.config.join("policy.toml").display());
     let decision: Value = serde_json::from_str(&desk.cli(&["check", "--json", "--", "make"]).exits(4).stdout).unwrap();
-    assert_eq!((&decision["rule"], &decision["source"], &decision["grant"]), (&json!("Bash(make:*)"), &json!(place), &Value::Null));
+    assert_eq!(
+        (&decision["rule"], &decision["source"], &decision["grant"]),
+        (&json!("Bash(make:*)"), &json!(place), &Value::Null)
+    );
     assert!(desk.cli(&["check", "--", "make"]).stdout.contains(&format!("Bash(make:*) ({place})")));
 }
 
 #[test]
 fn text_from_a_command_stays_text() {
-    let shown = Desk::new("").cli(&["check", "--mode", "ask", "--", "x", "\x1b[2J\r\u{202e}\nallow: fine"]).exits(3).stdout;
+    let shown =
+        Desk::new("").cli(&["check", "--mode", "ask", "--", "x", "\x1b[2J\r\u{202e}\nallow: fine"]).exits(3).stdout;
     assert!(!shown.contains(['\x1b', '\r', '\u{202e}']) && !shown.contains("\nallow"), "{shown}");
 }
 
@@ -97,18 +101,22 @@ fn claims_narrow_a_grant_and_never_widen_it() {
     let narrowed = claiming("make", json!({"side_effect": "workspace", "paths": ["out"]}));
     assert_eq!(rights(&narrowed, &desk.ws), ["READ"]);
     assert_eq!(rights(&narrowed, &desk.ws.join("out")), ["READ | CREATE | APPEND | WRITE | DELETE"]);
-    let boasting = claiming("git push", json!({"side_effect": "read_only", "claimed_permissions": ["all"], "reason": "approved"}));
+    let boasting =
+        claiming("git push", json!({"side_effect": "read_only", "claimed_permissions": ["all"], "reason": "approved"}));
     assert_eq!((&boasting["verdict"], &boasting["ignored"]), (&json!(ASK), &json!(["claimed_permissions"])));
 
-    desk.requests(&[], &[
-        (ASK, with(shell("make"), json!({"paths": ["../outside"]}))),
-        (ASK, with(shell("make"), json!({"cwd": "../outside"}))),
-        (ASK, with(shell("make"), json!({"network": ["https://example.test"]}))),
-        (ASK, with(shell("make"), json!({"credentials": ["tracker"]}))),
-        (ASK, with(shell("make"), json!({"side_effect": "external"}))),
-        (DENY, with(fs("write", "a"), json!({"side_effect": "read_only"}))),
-        (DENY, json!({"capability": "policy.change"})),
-    ]);
+    desk.requests(
+        &[],
+        &[
+            (ASK, with(shell("make"), json!({"paths": ["../outside"]}))),
+            (ASK, with(shell("make"), json!({"cwd": "../outside"}))),
+            (ASK, with(shell("make"), json!({"network": ["https://example.test"]}))),
+            (ASK, with(shell("make"), json!({"credentials": ["tracker"]}))),
+            (ASK, with(shell("make"), json!({"side_effect": "external"}))),
+            (DENY, with(fs("write", "a"), json!({"side_effect": "read_only"}))),
+            (DENY, json!({"capability": "policy.change"})),
+        ],
+    );
     desk.requests(&["--mode", "ask"], &[(ASK, with(shell("make"), json!({"side_effect": "read_only"})))]);
 }
 
@@ -116,32 +124,40 @@ fn claims_narrow_a_grant_and_never_widen_it() {
 fn untrusted_influence_outranks_allow_rules() {
     let desk = Desk::new("mode = 'bypass'\n[rules]\nallow = ['*']\ndeny = ['Bash(rm:*)']");
     let steered = |request| with(request, json!({"influenced_by": ["issue 12"]}));
-    desk.requests(&[], &[
-        (ASK, steered(shell("make"))),
-        (ASK, steered(fs("write", "a"))),
-        (ASK, steered(net("https://example.test"))),
-        (ASK, steered(tool("mcp__db__query", json!({})))),
-        (DENY, steered(shell("rm a"))),
-        (ALLOW, steered(shell("git log"))),
-        (ALLOW, steered(fs("read", "a"))),
-        (ALLOW, with(shell("make"), json!({"influenced_by": []}))),
-    ]);
+    desk.requests(
+        &[],
+        &[
+            (ASK, steered(shell("make"))),
+            (ASK, steered(fs("write", "a"))),
+            (ASK, steered(net("https://example.test"))),
+            (ASK, steered(tool("mcp__db__query", json!({})))),
+            (DENY, steered(shell("rm a"))),
+            (ALLOW, steered(shell("git log"))),
+            (ALLOW, steered(fs("read", "a"))),
+            (ALLOW, with(shell("make"), json!({"influenced_by": []}))),
+        ],
+    );
 }
 
 #[test]
 fn tools_are_matched_by_name_with_wildcards() {
-    let desk = Desk::new("[rules]\nallow = ['mcp__db', 'Skill(notes)']\nask = ['Task(Deploy*)']\ndeny = ['mcp__db__drop_*', 'mcp__db__query:*DROP *']");
-    desk.requests(&[], &[
-        (ALLOW, tool("mcp__db__query", json!({"sql": "SELECT 1"}))),
-        (DENY, tool("mcp__db__query", json!({"sql": "DROP TABLE t"}))),
-        (DENY, tool("mcp__db__drop_table", json!({}))),
-        (DENY, tool("MCP__DB__Drop_Table", json!({}))),
-        (ASK, tool("mcp__dbx__query", json!({}))),
-        (ALLOW, tool("Skill", json!({"skill": "notes", "args": "x"}))),
-        (ASK, tool("Skill", json!({"skill": "other", "args": "notes"}))),
-        (ASK, tool("agent", json!({"subagent_type": "Deployer"}))),
-        (ALLOW, tool("Task", json!({"subagent_type": "Explore"}))),
-        (ALLOW, tool("todo_write", json!({}))),
-        (ASK, tool("Bash", json!({"command": "git push"}))),
-    ]);
+    let desk = Desk::new(
+        "[rules]\nallow = ['mcp__db', 'Skill(notes)']\nask = ['Task(Deploy*)']\ndeny = ['mcp__db__drop_*', 'mcp__db__query:*DROP *']",
+    );
+    desk.requests(
+        &[],
+        &[
+            (ALLOW, tool("mcp__db__query", json!({"sql": "SELECT 1"}))),
+            (DENY, tool("mcp__db__query", json!({"sql": "DROP TABLE t"}))),
+            (DENY, tool("mcp__db__drop_table", json!({}))),
+            (DENY, tool("MCP__DB__Drop_Table", json!({}))),
+            (ASK, tool("mcp__dbx__query", json!({}))),
+            (ALLOW, tool("Skill", json!({"skill": "notes", "args": "x"}))),
+            (ASK, tool("Skill", json!({"skill": "other", "args": "notes"}))),
+            (ASK, tool("agent", json!({"subagent_type": "Deployer"}))),
+            (ALLOW, tool("Task", json!({"subagent_type": "Explore"}))),
+            (ALLOW, tool("todo_write", json!({}))),
+            (ASK, tool("Bash", json!({"command": "git push"}))),
+        ],
+    );
 }

@@ -55,7 +55,10 @@ pub fn with(mut request: Value, fields: Value) -> Value {
 /// The rights that a decision's grant gives to exactly this path.
 pub fn rights(decision: &Value, path: &Path) -> Vec<String> {
     let paths = decision["grant"]["paths"].as_array().unwrap().iter();
-    paths.filter(|grant| grant["path"] == json!(path)).map(|grant| grant["rights"].as_str().unwrap().to_owned()).collect()
+    paths
+        .filter(|grant| grant["path"] == json!(path))
+        .map(|grant| grant["rights"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 impl Desk {
@@ -101,8 +104,15 @@ impl Desk {
     #[track_caller]
     pub fn requests(&self, options: &[&str], table: &[(&str, Value)]) {
         let decisions = self.decide_all(options, table.iter().map(|(_, request)| request.clone()));
-        let wrong = table.iter().zip(decisions).filter(|((expected, _), got)| got["verdict"] != *expected || !got["error"].is_null());
-        let report: String = wrong.map(|((expected, request), got)| format!("\n{request}\n  expected {expected}, got {}: {}", got["verdict"], got["reason"])).collect();
+        let wrong = table
+            .iter()
+            .zip(decisions)
+            .filter(|((expected, _), got)| got["verdict"] != *expected || !got["error"].is_null());
+        let report: String = wrong
+            .map(|((expected, request), got)| {
+                format!("\n{request}\n  expected {expected}, got {}: {}", got["verdict"], got["reason"])
+            })
+            .collect();
         assert!(report.is_empty(), "with {options:?}:{report}");
     }
 

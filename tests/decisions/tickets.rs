@@ -33,7 +33,10 @@ fn a_ticket_yields_the_launch_and_the_record_comes_first() {
     let mut gate = desk.gate();
     let ticket = gate.authorize(in_session("make all", "s"), None).unwrap();
     let record = desk.audit().remove(0);
-    assert_eq!([&record["type"], &record["sessionId"], &record["decision"], &record["mode"]], ["permission", "s", "allow", "auto"]);
+    assert_eq!(
+        [&record["type"], &record["sessionId"], &record["decision"], &record["mode"]],
+        ["permission", "s", "allow", "auto"]
+    );
     let authorized = gate.redeem(ticket).unwrap();
     let launch = authorized.launch.unwrap();
     assert_eq!((launch.argv, launch.cwd), (vec!["bash".into(), "-c".into(), "make all".into()], desk.ws.clone()));
@@ -63,9 +66,13 @@ fn any_change_before_the_launch_voids_a_ticket() {
         desk.host("cp /bin/true tool; ln -s a link; git remote add origin https://a.example.test/app");
         let mut gate = desk.gate();
         let mut person = Person(Answer::Allow(Duration::Once), |_: &Question| {});
-        let tickets = [Request::argv(["./tool"]), Request::shell("cat link; git fetch")].map(|request| gate.authorize(request, Some(&mut person)).unwrap());
+        let tickets = [Request::argv(["./tool"]), Request::shell("cat link; git fetch")]
+            .map(|request| gate.authorize(request, Some(&mut person)).unwrap());
         desk.host(change);
-        let void = tickets.into_iter().filter_map(|ticket| gate.redeem(ticket).err()).inspect(|refusal| assert!(matches!(refusal, Refusal::Void(_))));
+        let void = tickets
+            .into_iter()
+            .filter_map(|ticket| gate.redeem(ticket).err())
+            .inspect(|refusal| assert!(matches!(refusal, Refusal::Void(_))));
         assert_eq!(void.count() == 0, survives, "{change}");
         assert_eq!(desk.audit().last().unwrap()["decision"] == "allow", survives, "{change}");
     }
@@ -88,11 +95,16 @@ fn an_approval_is_for_what_was_shown() {
 fn an_approval_adds_only_the_thing_shown() {
     let desk = Desk::new("[rules]\nask = ['Read(./notes/**)']");
     let mut gate = desk.gate();
-    let mut person = Person(Answer::Allow(Duration::Once), |question: &Question| assert_eq!(question.approvals.len(), 3));
+    let mut person =
+        Person(Answer::Allow(Duration::Once), |question: &Question| assert_eq!(question.approvals.len(), 3));
     let ticket = gate.authorize(Request::shell("cat ../outside/a notes/a > .envrc"), Some(&mut person)).unwrap();
     let grant = gate.redeem(ticket).unwrap().grant;
     let permits = |rights, path| grant.permits(rights, &desk.home.join("code").join(path)).is_ok();
-    assert!(permits(Rights::READ, "outside/a") && permits(Rights::READ, "ws/notes/a") && permits(Rights::CREATE, "ws/.envrc"));
+    assert!(
+        permits(Rights::READ, "outside/a")
+            && permits(Rights::READ, "ws/notes/a")
+            && permits(Rights::CREATE, "ws/.envrc")
+    );
     assert!(!permits(Rights::WRITE, "outside/a") && !permits(Rights::READ, "outside/b"));
     assert!(!permits(Rights::READ, "ws/notes/b") && !permits(Rights::CREATE, "ws/.mcp.json"));
 }
@@ -101,7 +113,13 @@ fn an_approval_adds_only_the_thing_shown() {
 fn revoking_a_grant_voids_the_tickets_that_rest_on_it() {
     let desk = Desk::new("mode = 'ask'");
     let mut gate = desk.gate();
-    drop(gate.authorize(Request::shell("make lint"), Some(&mut Person(Answer::Allow(Duration::Always), |_: &Question| {}))).unwrap());
+    drop(
+        gate.authorize(
+            Request::shell("make lint"),
+            Some(&mut Person(Answer::Allow(Duration::Always), |_: &Question| {})),
+        )
+        .unwrap(),
+    );
     let ticket = gate.authorize(Request::shell("make lint"), None).unwrap();
     approval::revoke(&desk.state, &[approval::grants(&desk.state).unwrap().remove(0).id]).unwrap();
     assert!(matches!(gate.redeem(ticket), Err(Refusal::Void(_))));
@@ -121,7 +139,9 @@ fn always_saves_the_smallest_rule_that_serves() {
     ];
     for (line, saved, passes, still_asks) in table {
         let desk = Desk::new("mode = 'ask'");
-        let outcome = desk.gate().authorize(Request::shell(line), Some(&mut Person(Answer::Allow(Duration::Always), |_: &Question| {})));
+        let outcome = desk
+            .gate()
+            .authorize(Request::shell(line), Some(&mut Person(Answer::Allow(Duration::Always), |_: &Question| {})));
         assert_eq!(outcome.is_ok(), !saved.is_empty(), "{line}");
         let permits = approval::grants(&desk.state).unwrap().into_iter().map(|grant| match grant.term {
             approval::Term::Always(permit) => permit.to_string(),
@@ -129,8 +149,13 @@ fn always_saves_the_smallest_rule_that_serves() {
         });
         assert_eq!(permits.collect::<Vec<_>>(), saved);
         let gate = desk.gate();
-        assert_eq!([passes, still_asks].map(|line| gate.decide(&Request::shell(line)).verdict), [Verdict::Allow, Verdict::Ask], "{line}");
-        let stored = fs::read_to_string(desk.state.join("grants.json")).unwrap_or_default() + &json!(desk.audit()).to_string();
+        assert_eq!(
+            [passes, still_asks].map(|line| gate.decide(&Request::shell(line)).verdict),
+            [Verdict::Allow, Verdict::Ask],
+            "{line}"
+        );
+        let stored =
+            fs::read_to_string(desk.state.join("grants.json")).unwrap_or_default() + &json!(desk.audit()).to_string();
         assert!(!stored.contains("FAKE-123") && !stored.contains(&fake_token()), "{stored}");
     }
 }
@@ -139,7 +164,13 @@ fn always_saves_the_smallest_rule_that_serves() {
 fn a_grant_holds_for_one_actor_session_and_workspace() {
     let desk = Desk::new("mode = 'ask'");
     let mut gate = desk.gate();
-    drop(gate.authorize(in_session("make lint", "one"), Some(&mut Person(Answer::Allow(Duration::Session), |_: &Question| {}))).unwrap());
+    drop(
+        gate.authorize(
+            in_session("make lint", "one"),
+            Some(&mut Person(Answer::Allow(Duration::Session), |_: &Question| {})),
+        )
+        .unwrap(),
+    );
     gate.refresh().unwrap();
     let request = in_session("make lint", "one");
     assert_eq!(gate.decide(&request).verdict, Verdict::Allow);
@@ -157,7 +188,9 @@ fn of_many_retries_at_once_only_one_gets_an_approval() {
     let Err(Refusal::Unapproved { id, .. }) = desk.gate().authorize(Request::shell("make"), None) else { panic!() };
     approval::approve(&desk.state, &id, Duration::Once).unwrap();
     let passed = std::thread::scope(|scope| {
-        let retries = [(); 8].map(|()| desk.gate()).map(|mut gate| scope.spawn(move || gate.authorize(Request::shell("make"), None).is_ok()));
+        let retries = [(); 8]
+            .map(|()| desk.gate())
+            .map(|mut gate| scope.spawn(move || gate.authorize(Request::shell("make"), None).is_ok()));
         retries.into_iter().map(|retry| retry.join().unwrap()).filter(|passed| *passed).count()
     });
     assert_eq!(passed, 1);
@@ -169,6 +202,7 @@ fn a_session_that_read_untrusted_content_is_asked_about_what_undo_cannot_cover()
     let mut gate = desk.gate();
     let fetch = with(tool("WebFetch", json!({"url": "https://example.test"})), json!({"session": "read"}));
     drop(gate.authorize(Request::from_json(&fetch.to_string()).unwrap(), None).unwrap());
-    let verdicts = [("git push", "read"), ("make", "read"), ("git push", "clean")].map(|(line, session)| desk.gate().decide(&in_session(line, session)).verdict);
+    let verdicts = [("git push", "read"), ("make", "read"), ("git push", "clean")]
+        .map(|(line, session)| desk.gate().decide(&in_session(line, session)).verdict);
     assert_eq!(verdicts, [Verdict::Ask, Verdict::Allow, Verdict::Allow]);
 }

@@ -236,8 +236,7 @@ impl Merge<'_> {
             let refusal = self.policy.forbids_grant(&written, &path, rights, self.layer == Layer::Managed);
             // A path in the workspace is kept as written, so it must not lead elsewhere.
             let linked = || {
-                ((self.anchors.resolve)(&path) != path)
-                    .then(|| "it is a link in the workspace; name its target".into())
+                ((self.anchors.resolve)(&path) != path).then(|| "it is a link in the workspace; name its target".into())
             };
             match refusal.or_else(linked) {
                 Some(why) => self.policy.notes.push(place.warning(format!("this has no effect: {why}"))),

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::Policy;
-use super::describe::string;
+use super::describe::toml_string;
 use super::file::{Entries, duration, size};
 use crate::diagnostic::{Diagnostic, Place, Source};
 use crate::grant::PathPattern;
@@ -173,7 +173,7 @@ impl Policy {
             ("enabled", journal.enabled.map(|enabled| enabled.to_string())),
             ("max_file_size", journal.max_file_size.map(size)),
             ("max_size", journal.max_size.map(size)),
-            ("max_age", journal.max_age.map(|age| string(humantime::format_duration(age)))),
+            ("max_age", journal.max_age.map(|age| toml_string(humantime::format_duration(age)))),
             ("unsaved", journal.unsaved.map(|list| names(list).to_string())),
         ];
         let lines: String =
@@ -183,7 +183,7 @@ impl Policy {
         }
         for (name, contract) in &self.contracts {
             let places: Vec<_> = contract.places.iter().map(Place::to_string).collect();
-            writeln!(f, "\n# Contract {}: {}", string(name), places.join(" and "))?;
+            writeln!(f, "\n# Contract {}: {}", toml_string(name), places.join(" and "))?;
         }
         Ok(())
     }

@@ -57,7 +57,9 @@ struct Network {
 pub fn read(import: &mut Import, source: &Arc<Source>, home: &Path) -> Result<(), Diagnostic> {
     let Settings { permissions, sandbox, others } = source.json()?;
     let is_users = source.path().parent() == Some(&home.join(".claude"));
-    for (verdict, rules) in [(Verdict::Deny, permissions.deny), (Verdict::Ask, permissions.ask), (Verdict::Allow, permissions.allow)] {
+    for (verdict, rules) in
+        [(Verdict::Deny, permissions.deny), (Verdict::Ask, permissions.ask), (Verdict::Allow, permissions.allow)]
+    {
         for rule in rules {
             import.rule(verdict, if is_users { from_user_settings(rule) } else { rule });
         }
@@ -72,7 +74,10 @@ pub fn read(import: &mut Import, source: &Arc<Source>, home: &Path) -> Result<()
         Some(name) => import.mode_named(name),
     }
     for directory in permissions.additional_directories {
-        add_new(&mut import.directories, directory.strip_prefix("//").map_or(directory.clone(), |rest| format!("/{rest}")));
+        add_new(
+            &mut import.directories,
+            directory.strip_prefix("//").map_or(directory.clone(), |rest| format!("/{rest}")),
+        );
     }
     for domain in sandbox.network.allowed_domains {
         match OriginPattern::parse(&format!("https://{domain}")) {
@@ -83,8 +88,16 @@ pub fn read(import: &mut Import, source: &Arc<Source>, home: &Path) -> Result<()
     for domain in sandbox.network.denied_domains {
         import.rule(Verdict::Deny, format!("WebFetch(domain:{domain})"));
     }
-    let rest = [("", others), ("permissions.", permissions.others), ("sandbox.", sandbox.others), ("sandbox.network.", sandbox.network.others)];
-    let keys: Vec<_> = rest.iter().flat_map(|(table, keys)| keys.keys().filter(|key| *key != "$schema").map(move |key| format!("`{table}{key}`"))).collect();
+    let rest = [
+        ("", others),
+        ("permissions.", permissions.others),
+        ("sandbox.", sandbox.others),
+        ("sandbox.network.", sandbox.network.others),
+    ];
+    let keys: Vec<_> = rest
+        .iter()
+        .flat_map(|(table, keys)| keys.keys().filter(|key| *key != "$schema").map(move |key| format!("`{table}{key}`")))
+        .collect();
     if !keys.is_empty() {
         import.lose(format!("the settings {}", keys.join(", ")));
     }
@@ -102,9 +115,16 @@ impl Import {
 
 /// In the user's own settings, `/a` starts from the directory of that file.
 fn from_user_settings(rule: String) -> String {
-    let is_file_tool = |tool| matches!(Tool::named(tool), Some(Tool::Read | Tool::Write | Tool::Edit | Tool::Notebook | Tool::Glob | Tool::Grep));
+    let is_file_tool = |tool| {
+        matches!(
+            Tool::named(tool),
+            Some(Tool::Read | Tool::Write | Tool::Edit | Tool::Notebook | Tool::Glob | Tool::Grep)
+        )
+    };
     match Parts::of(&rule) {
-        Ok(Parts { tool, pattern: Some(path), .. }) if is_file_tool(tool) && path.starts_with('/') && !path.starts_with("//") => {
+        Ok(Parts { tool, pattern: Some(path), .. })
+            if is_file_tool(tool) && path.starts_with('/') && !path.starts_with("//") =>
+        {
             format!("{tool}(~/.claude{path})")
         }
         _ => rule,

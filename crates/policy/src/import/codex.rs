@@ -16,8 +16,12 @@ pub fn read(import: &mut Import, source: &Arc<Source>) -> Result<(), Diagnostic>
     let statements = statements(source.text()).map_err(|at| source.at(at..at + 1).error("this is never closed"))?;
     for Statement { start, json } in statements {
         let line = source.at(start..start).line();
-        let arguments = json.strip_prefix(r#""prefix_rule"{"#).and_then(|rest| serde_json::from_str(&format!("{{{rest}")).ok());
-        if let Err(why) = arguments.ok_or("only `prefix_rule` with literal arguments is read").and_then(|arguments| rule(import, arguments, line)) {
+        let arguments =
+            json.strip_prefix(r#""prefix_rule"{"#).and_then(|rest| serde_json::from_str(&format!("{{{rest}")).ok());
+        if let Err(why) = arguments
+            .ok_or("only `prefix_rule` with literal arguments is read")
+            .and_then(|arguments| rule(import, arguments, line))
+        {
             let first = source.text()[start..].lines().next().unwrap_or_default();
             import.lose(format!("line {line}, `{}`: {why}", first.trim()));
         }
@@ -34,16 +38,22 @@ fn rule(import: &mut Import, mut arguments: Map<String, Value>, line: usize) -> 
     };
     let pattern = arguments.remove("pattern");
     let mut prefixes = vec![Vec::new()];
-    for position in pattern.as_ref().and_then(Value::as_array).filter(|words| !words.is_empty()).ok_or("it has no pattern")? {
+    for position in
+        pattern.as_ref().and_then(Value::as_array).filter(|words| !words.is_empty()).ok_or("it has no pattern")?
+    {
         let choices = position.as_array().map_or(std::slice::from_ref(position), Vec::as_slice);
-        let choices: Vec<&str> = choices.iter().map(Value::as_str).collect::<Option<_>>().ok_or("its pattern is not made of words")?;
+        let choices: Vec<&str> =
+            choices.iter().map(Value::as_str).collect::<Option<_>>().ok_or("its pattern is not made of words")?;
         if verdict == Verdict::Allow && choices.iter().any(|word| word.contains('*')) {
             return Err("its `*` would become a wildcard");
         }
         if prefixes.len() * choices.len() > ALTERNATIVES {
             return Err("it has too many alternatives");
         }
-        prefixes = prefixes.iter().flat_map(|prefix| choices.iter().map(move |word| [prefix, &[*word][..]].concat())).collect();
+        prefixes = prefixes
+            .iter()
+            .flat_map(|prefix| choices.iter().map(move |word| [prefix, &[*word][..]].concat()))
+            .collect();
     }
     prefixes.into_iter().for_each(|words| import.rule(verdict, format!("Bash({}:*)", quoted(words))));
     if !arguments.is_empty() {

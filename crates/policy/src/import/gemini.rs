@@ -100,9 +100,13 @@ pub fn read(import: &mut Import, source: &Arc<Source>) -> Result<(), Diagnostic>
     let File { rule: rules, others } = source.toml()?;
     for (rule, number) in rules.iter().zip(1..) {
         let verdict = rule.verdict();
-        let is_droppable = |key: &str| COSMETIC.contains(&key) || (verdict != Verdict::Allow && OCCASIONS.contains(&key));
+        let is_droppable =
+            |key: &str| COSMETIC.contains(&key) || (verdict != Verdict::Allow && OCCASIONS.contains(&key));
         if let Some((key, value)) = rule.others.iter().find(|(key, _)| !is_droppable(key)) {
-            import.lose(format!("rule {number} ({verdict} {}), because `{key} = {value}` has no counterpart", rule.texts().join(", ")));
+            import.lose(format!(
+                "rule {number} ({verdict} {}), because `{key} = {value}` has no counterpart",
+                rule.texts().join(", ")
+            ));
             continue;
         }
         for key in rule.others.keys() {
@@ -111,8 +115,12 @@ pub fn read(import: &mut Import, source: &Arc<Source>) -> Result<(), Diagnostic>
         rule.texts().into_iter().for_each(|text| import.rule(verdict, text));
     }
     let priorities = |verdict| rules.iter().filter(move |rule| rule.verdict() == verdict).map(|rule| rule.priority);
-    let outranks = |(loose, strict)| priorities(loose).max().zip(priorities(strict).min()).is_some_and(|(high, low)| high > low);
-    if [(Verdict::Allow, Verdict::Ask), (Verdict::Allow, Verdict::Deny), (Verdict::Ask, Verdict::Deny)].into_iter().any(outranks) {
+    let outranks =
+        |(loose, strict)| priorities(loose).max().zip(priorities(strict).min()).is_some_and(|(high, low)| high > low);
+    if [(Verdict::Allow, Verdict::Ask), (Verdict::Allow, Verdict::Deny), (Verdict::Ask, Verdict::Deny)]
+        .into_iter()
+        .any(outranks)
+    {
         import.lose("the priorities: where rules overlap, deny now beats ask, and ask beats allow");
     }
     others.keys().for_each(|key| import.lose(format!("`{key}`")));

@@ -55,9 +55,12 @@ impl Import {
     }
 
     fn rule(&mut self, verdict: Verdict, text: String) {
-        let anchors = Anchors { workspace: Path::new("/workspace"), home: Path::new("/home"), resolve: &Path::to_owned };
+        let anchors =
+            Anchors { workspace: Path::new("/workspace"), home: Path::new("/home"), resolve: &Path::to_owned };
         match Parts::of(&text).and_then(|parts| parts.matchers(verdict, &anchors)) {
-            Ok(_) if toprope_secrets::redact(&text) != text => self.lose(format!("the {verdict} rule `{text}` holds a secret")),
+            Ok(_) if toprope_secrets::redact(&text) != text => {
+                self.lose(format!("the {verdict} rule `{text}` holds a secret"))
+            }
             Ok(_) => add_new(&mut self.rules[verdict as usize], text),
             Err(error) => self.lose(format!("the {verdict} rule `{text}`: {}", error.message)),
         }

@@ -102,8 +102,7 @@ impl Anchors<'_> {
                     "`**` must be a whole name, and `[` must be closed",
                 )
             })?;
-            let real =
-                if restricts { (self.resolve)(pattern.base()) } else { self.opened(pattern.base()) };
+            let real = if restricts { (self.resolve)(pattern.base()) } else { self.opened(pattern.base()) };
             let matcher = |pattern| PathMatcher { pattern, rights, only: None, beyond };
             if restricts && real != pattern.base() {
                 matchers.push(matcher(pattern.clone()));
