@@ -1,5 +1,6 @@
 //! Judges the commands of a line against the rules about commands.
 
+use std::cell::LazyCell;
 use std::path::Path;
 
 use toprope_shell::{Access, Analysis, Command, Effect, Match, Role, Target, Word};
@@ -9,6 +10,7 @@ use super::ruling::{Ruling, Weight, label};
 use super::{Judge, remember};
 use crate::decision::{EffectKind, Undo, Verdict};
 use crate::host::Program;
+use crate::permit::Permit;
 use crate::rule::{CommandPattern, RuleSet, Subject, Via, base_name, quoted};
 
 /// How many of an unknown program's arguments are tried as the start of a command.
@@ -31,6 +33,8 @@ pub(super) struct Step<'a, 's> {
     pub subject: Subject<'s>,
     pub dir: &'s Path,
     pub cover: Option<Cover<'a>>,
+    /// What "always" would save for its wrapper.
+    pub wrapper: Option<Permit>,
 }
 
 impl<'a> Judge<'a> {
@@ -47,19 +51,20 @@ impl<'a> Judge<'a> {
         let whole = |set: &'a RuleSet| {
             set.every_command(self.actor).or_else(|| set.line(line, self.actor).map(|(rule, _)| rule))
         };
+        let excerpt = LazyCell::new(|| shortened(line.trim().to_owned()));
         let restriction = whole(&policy.deny).or_else(|| whole(&policy.ask)).map(Ruling::rule);
         let exact = policy.allow.line(line, self.actor).map(|(rule, pattern)| (rule, Some(pattern)));
         let blanket = exact.or(policy.allow.every_command(self.actor).map(|rule| (rule, None)));
         let blanket = blanket.map(|(rule, pattern)| Cover { ruling: Ruling::rule(rule), pattern, settles: true });
         if let Some(ruling) = restriction {
             let undo = if analysis.is_read_only() { Undo::NotNeeded } else { Undo::Covered };
-            let target = shortened(line.trim().to_owned());
-            self.record(EffectKind::Run, target.clone(), false, ruling, |_| {
-                (label(EffectKind::Run, &target), undo, None)
+            self.record(EffectKind::Run, excerpt.clone(), false, ruling, |_| {
+                (label(EffectKind::Run, &excerpt), undo, None)
             });
         }
 
         let mut covers: Vec<Option<Cover<'a>>> = Vec::with_capacity(analysis.commands.len());
+        let mut offered = Vec::new();
         let mut all_covered = true;
         for command in &analysis.commands {
             let dir = command.dir.as_deref().unwrap_or(self.cwd);
@@ -76,8 +81,11 @@ impl<'a> Judge<'a> {
             let inherited = || self.inherited(command, analysis, &covers);
             let alone = (analysis.commands.len() == 1).then_some(line);
             let cover = self.cover(command, &subject, alone).or_else(inherited).or_else(|| blanket.clone());
-            let step = Step { command, subject, dir, cover };
-            self.run(&step, trusted, line);
+            let wrapper = command.parent.and_then(|at| offered.get(at).cloned().flatten());
+            let step = Step { command, subject, dir, cover, wrapper };
+            let listed = self.findings.len();
+            self.run(&step, trusted, || if command.words.is_empty() { excerpt.clone() } else { shown(&command.words) });
+            offered.push(self.findings.get(listed).and_then(|found| found.approval.as_ref()?.remember.clone()));
             if let Program::Other(path) = &program
                 && written.contains('/')
                 && (!policy.is_inside(path) || policy.deny.has_paths())
@@ -142,7 +150,7 @@ impl<'a> Judge<'a> {
             let found = (!command.words.is_empty()).then(|| set.catching(&subject, self.actor, catalogue)).flatten();
             let suspect = match found {
                 Some((Match::Yes, rule, _)) => return Some(Ruling::rule(rule)),
-                Some((_, rule, _)) => Some(Ruling::suspect(rule, "a word is known only when it runs")),
+                Some((_, rule, _)) => Some(Ruling::suspect(rule, "it is unclear what one of its words means")),
                 None => None,
             };
             let unclear = || {
@@ -164,10 +172,14 @@ impl<'a> Judge<'a> {
             let (how, rule, _) = set.catching(&Subject::written(words, catalogue), self.actor, catalogue)?;
             (how == Match::Yes).then_some(rule)
         };
-        let starts = (1..command.words.len()).filter(|&at| set.names_program(&command.words[at], catalogue));
+        let starts = (1..command.words.len()).filter(|&at| set.names_program(command.words[at].text(), catalogue));
         let as_words = starts.take(TAILS).find_map(|at| catches(&command.words[at..]));
         let as_line = || {
-            let lines = command.words.iter().skip(1).filter_map(Word::literal).filter(|text| text.contains(' '));
+            let is_line = |text: &&str| {
+                text.contains(' ')
+                    && text.split([' ', ';', '&', '|', '(', '\n']).any(|word| set.names_program(word, catalogue))
+            };
+            let lines = command.words.iter().skip(1).filter_map(Word::literal).filter(is_line);
             lines.take(TAILS).find_map(|text| {
                 catalogue.analyse_line(text, self.context()).commands.iter().find_map(|inner| catches(&inner.words))
             })
@@ -176,7 +188,7 @@ impl<'a> Judge<'a> {
     }
 
     /// Judges starting the command, apart from what it goes on to touch.
-    fn run(&mut self, step: &Step<'a, '_>, trusted: bool, line: &str) {
+    fn run(&mut self, step: &Step<'a, '_>, trusted: bool, text: impl Fn() -> String) {
         let Step { command, cover, .. } = step;
         let opaque = !trusted
             || command.effects.iter().any(|effect| match effect {
@@ -199,14 +211,12 @@ impl<'a> Judge<'a> {
             Verdict::Ask if ruling.weight < Weight::Written => ruling.remedy(|| remember::rule_remedy(step)),
             _ => ruling,
         };
-        let target = if command.words.is_empty() { shortened(line.trim().to_owned()) } else { shown(&command.words) };
-        self.record(EffectKind::Run, target, opaque, ruling, |_| {
-            let text = if command.words.is_empty() { shortened(line.trim().to_owned()) } else { shown(&command.words) };
+        self.record(EffectKind::Run, text(), opaque, ruling, |_| {
             let steered = command.steered_by.as_ref().map(|by| format!(" with {by}")).unwrap_or_default();
             let shadowed = !trusted && step.subject.program != command.program().unwrap_or_default();
             let which = if shadowed { format!(", which is {}", step.subject.program) } else { String::new() };
             let undo = if opaque || !command.is_read_only() { Undo::Covered } else { Undo::NotNeeded };
-            (format!("{}{steered}{which}", label(EffectKind::Run, &text)), undo, remember::command(step))
+            (format!("{}{steered}{which}", label(EffectKind::Run, &text())), undo, remember::command(step))
         });
     }
 }

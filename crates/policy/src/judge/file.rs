@@ -104,8 +104,12 @@ impl Touch<'_> {
 impl<'a> Judge<'a> {
     pub(super) fn file_effect(&mut self, effect: &FileEffect, step: &Step<'a, '_>) {
         let cover = step.cover.as_ref();
-        let usage =
-            Use { recursive: effect.recursive, guess: !effect.certain, ..Use::new(effect.access, Via::Command) };
+        let usage = Use {
+            recursive: effect.recursive,
+            guess: !effect.certain,
+            redirect: effect.redirect,
+            ..Use::new(effect.access, Via::Command)
+        };
         match &effect.target {
             Target::Path(path) => self.file(path, usage, cover),
             Target::Within(dir) => self.file(dir, Use { partial: true, ..usage }, cover),

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use toprope_shell::{Access, Effect, Network, Word};
+use toprope_shell::{Access, Effect, Network};
 
-use super::command::Step;
+use super::command::{Cover, Step};
 use super::file::Use;
 use super::ruling::{Ruling, label, never};
 use super::{Judge, remember};
@@ -24,6 +24,15 @@ pub(super) fn remote_address(url: &str) -> Option<Address> {
     Address::parse(&url).ok()
 }
 
+/// Whether a URL is that of the service which a client such as `gh` logs in to, and not one from its arguments.
+fn picks(step: &Step<'_, '_>, url: &str) -> bool {
+    let host = url.split("://").nth(1).and_then(|rest| rest.split(['/', ':']).next()).unwrap_or_default();
+    let logs_in = step.command.effects.iter().any(|effect| matches!(effect, Effect::Credential(_)));
+    let redirects =
+        step.command.effects.iter().filter(|effect| matches!(effect, Effect::Network(Network::Url(_)))).count() > 1;
+    logs_in && !redirects && !step.command.words.iter().any(|word| word.text().contains(host))
+}
+
 impl<'a> Judge<'a> {
     pub(super) fn network(&mut self, network: &Network, step: &Step<'a, '_>) {
         match network {
@@ -37,7 +46,7 @@ impl<'a> Judge<'a> {
                     return self.somewhere(target, None, step);
                 };
                 match remote_address(&url) {
-                    Some(address) => self.address(address, Via::Command, Some(step)),
+                    Some(address) => self.address(address, Via::Command, step.cover.as_ref(), true),
                     None if url.starts_with(['/', '.']) || url.starts_with("file://") => {
                         let access = if push { Access::Write } else { Access::Read };
                         let usage = Use { recursive: true, implied: true, ..Use::new(access, Via::Command) };
@@ -59,7 +68,14 @@ impl<'a> Judge<'a> {
 
     pub(super) fn url(&mut self, url: &str, via: Via, step: Option<&Step<'a, '_>>) {
         let why = match Address::parse(url) {
-            Ok(address) => return self.address(address, via, step),
+            Ok(address) => {
+                return self.address(
+                    address,
+                    via,
+                    step.and_then(|step| step.cover.as_ref()),
+                    step.is_some_and(|step| picks(step, url)),
+                );
+            }
             Err(error) => error.to_string(),
         };
         let target = String::from_utf8_lossy(&toprope_secrets::strip_url_credentials(url.as_bytes())).into_owned();
@@ -74,7 +90,8 @@ impl<'a> Judge<'a> {
             .then(|| Ruling::set(Verdict::Deny, "network.unlisted", "unlisted origins are denied", unlisted))
     }
 
-    fn address(&mut self, address: Address, via: Via, step: Option<&Step<'a, '_>>) {
+    /// `picked` says that the program chose the address, and not the text of the command.
+    fn address(&mut self, address: Address, via: Via, cover: Option<&Cover<'_>>, picked: bool) {
         let (policy, origin) = (self.policy, &address.origin);
         let target = origin.to_string();
         let restriction = self.restriction(|set| set.url(&address, via, self.actor));
@@ -102,9 +119,7 @@ impl<'a> Judge<'a> {
             .or_else(|| self.preset(Preset::Github).filter(|_| on_github));
         // A rule for a command covers the origin that the program picks, or one that the rule itself names.
         let by_command = || {
-            let (step, cover) = step.and_then(|step| Some((step, step.cover.as_ref()?)))?;
-            let written = |word: &Word| word.text().contains("://") || word.text().to_lowercase().contains(&host);
-            let picked = !step.command.words.iter().skip(1).any(written);
+            let cover = cover?;
             (picked || cover.pattern.is_some_and(|pattern| pattern.spells_host(&host))).then(|| cover.ruling.clone())
         };
         let ruling = allowed
@@ -151,7 +166,10 @@ impl<'a> Judge<'a> {
         };
         let decoded: Vec<_> =
             request.urls().iter().map(|url| percent_encoding::percent_decode_str(url).decode_utf8_lossy()).collect();
-        let values = request.payload.iter().chain(input).flat_map(texts);
+        // Each string as it will arrive, and the JSON as a whole for the names of its fields.
+        let json: Vec<_> =
+            request.payload.iter().chain(input).filter(|value| !value.is_string()).map(ToString::to_string).collect();
+        let values = request.payload.iter().chain(input).flat_map(texts).chain(json.iter().map(String::as_str));
         let mut outgoing = values.chain(line.as_deref()).chain(decoded.iter().map(AsRef::as_ref));
         if let Some(token) = outgoing.find_map(toprope_secrets::find_token) {
             let what = format!("Send a secret ({})", token.kind);

@@ -37,6 +37,12 @@ pub(super) fn exact(step: &Step<'_, '_>) -> Option<Permit> {
 
 /// A grant of the command's task (`make lint`, `npm run build`) with any arguments, or else of this very command.
 pub(super) fn command(step: &Step<'_, '_>) -> Option<Permit> {
+    let names_it = |permit: &&Permit| {
+        permit.target.trim_end_matches(":*").split(' ').skip(1).any(|word| Some(word) == step.command.program())
+    };
+    if let Some(permit) = step.wrapper.as_ref().filter(names_it).filter(|_| step.command.steered_by.is_none()) {
+        return Some(permit.clone());
+    }
     let words = literal_words(step);
     let subcommands = if step.subject.known { step.subject.canonical().path.len() } else { 1 };
     let mut length = subcommands.max(2);

@@ -242,6 +242,11 @@ impl Judge<'_> {
         }
         let approval = (ruling.verdict != Verdict::Allow).then(|| {
             let (consequence, undo, permit) = details(self);
+            let undo = if undo == Undo::Covered && self.policy.journal().enabled == Some(false) {
+                Undo::Impossible
+            } else {
+                undo
+            };
             let clean =
                 |permit: &Permit| ruling.can_remember && toprope_secrets::redact(&permit.target) == permit.target;
             Approval {

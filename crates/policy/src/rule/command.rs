@@ -127,7 +127,9 @@ impl CommandPattern {
         let Some(own) = own else {
             return if self.fits(pattern, " ", &command.words().join(" ")) { Match::Yes } else { Match::No };
         };
-        let no_more = command.path.len() + command.operands.len() <= own.path.len() + own.operands.len();
+        // What `xargs` appends may be nothing at all.
+        let certain = command.operands.iter().filter(|word| !matches!(word, Word::Unknown(word) if word.splits));
+        let no_more = command.path.len() + certain.count() <= own.path.len() + own.operands.len();
         if self.is_open() || no_more { command.meets(own) } else { Match::No }
     }
 }

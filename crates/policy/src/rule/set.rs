@@ -211,8 +211,8 @@ impl RuleSet {
     }
 
     /// Whether some rule is about a program of this name.
-    pub fn names_program(&self, word: &Word, catalogue: &Catalogue) -> bool {
-        !self.commands.is_empty() && self.index(catalogue).programs.contains_key(base_name(word.text()))
+    pub fn names_program(&self, word: &str, catalogue: &Catalogue) -> bool {
+        !self.commands.is_empty() && self.index(catalogue).programs.contains_key(base_name(word))
     }
 
     pub fn has_paths(&self) -> bool {
