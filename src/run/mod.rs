@@ -37,6 +37,7 @@ pub struct Args {
 pub fn main(args: Args) -> Outcome {
     let mut options = args.request.options();
     options.overrides.limits = args.limits.into();
+    options.overrides.dry_run = args.dry_run;
     let request = args.request.request()?;
     let file = args.report.as_deref().map(ReportFile::prepare).transpose()?;
     let mut gate = Gate::open(options)?;

@@ -148,6 +148,7 @@ fn mode_ask_allows_only_what_is_known_to_be_read_only() {
             (ALLOW, "find src -name '*.rs'"),
             (ALLOW, "printf x"),
             (ASK, "printf x > note"),
+            (ASK, "printf x > \"$(cat name)\""),
             (ASK, "touch note"),
         ],
     );

@@ -133,7 +133,7 @@ fn always_saves_the_smallest_rule_that_serves() {
         ("API_KEY=FAKE-123 make smoke", &["Bash(make smoke:*)"], "make smoke", "make"),
         ("npm run build -- --watch", &["Bash(npm run build:*)"], "npm run build", "npm run deploy"),
         ("python3 -m pytest -x", &["Bash(python3 -m pytest:*)"], "python3 -m pytest", "python3 -c 1"),
-        ("git stash push -m x", &["Bash(git stash push:*)"], "git stash push", "git stash drop"),
+        ("git stash push -m x", &["Bash(git stash:*)"], "git stash push", "git stash drop"),
         ("git reset --hard", &["Bash(git reset --hard)"], "git reset --hard", "git reset --hard HEAD~9"),
         (&secret, &[], "ls", &secret),
     ];

@@ -1,26 +1,16 @@
 //! Reads small files that others may have prepared.
 
-use std::fs::{File, Metadata};
+use std::fs::Metadata;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-
-use rustix::fs::{Mode, OFlags};
 
 /// The largest policy file, in bytes.
 pub const LIMIT: u64 = 4 << 20;
 
 /// The content of a regular file. A pipe or a device in its place is an error, and never a wait.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let file = File::from(rustix::fs::open(
-        path,
-        OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC | OFlags::NOCTTY,
-        Mode::empty(),
-    )?);
-    if !file.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    bounded(file)
+    toprope_git::file::read(path, LIMIT as usize)
 }
 
 pub fn bounded(input: impl Read) -> io::Result<Vec<u8>> {

@@ -103,7 +103,7 @@ impl Setup {
             dirs
         });
         let search_path = options.search_path.clone().or_else(|| env::var_os("PATH"));
-        let mut machine = Machine::new(workspace.clone(), dirs.home.clone(), search_path);
+        let mut machine = Machine::new(workspace.clone(), dirs.clone(), search_path);
         let mut policy = Policy::new(workspace.clone(), git_dirs, dirs.clone());
         let mut sources = Sources::default();
 

@@ -32,6 +32,8 @@ pub enum Program {
 pub enum Ambient {
     /// The system or a toolchain.
     ReadOnly,
+    /// A tool's settings, without their credentials.
+    Stripped,
     /// A package cache, whose changes stay in the sandbox.
     Cache,
 }

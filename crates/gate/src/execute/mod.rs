@@ -42,6 +42,7 @@ impl Gate {
         execution: Execution,
         on_refusal: &mut dyn FnMut(&toprope_sandbox::Refusal),
     ) -> Result<Report, Refusal> {
+        let execution = Execution { dry_run: execution.dry_run || self.policy.is_dry_run(), ..execution };
         let beyond_undo = ticket.decision().effects.iter().filter(|effect| effect.kind == EffectKind::External);
         let beyond_undo = beyond_undo.map(|effect| excerpt(&effect.target)).collect();
         let authorized = self.redeem(ticket)?;

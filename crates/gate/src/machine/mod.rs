@@ -4,12 +4,15 @@ mod git;
 mod programs;
 mod resolve;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use toprope_git::Repository;
-use toprope_policy::grant::beneath;
+use toprope_policy::grant::{Grant, UserDirs, beneath};
 use toprope_policy::host::{Ambient, Host, Program, Resolved};
+use toprope_sandbox::{Shown, Surroundings};
 use toprope_secrets::FileKind;
 
 pub(crate) use self::resolve::resolve;
@@ -22,13 +25,20 @@ const MATCH_LIMIT: usize = 2000;
 
 pub(crate) struct Machine {
     workspace: PathBuf,
-    home: PathBuf,
+    dirs: UserDirs,
     pub search_path: SearchPath,
+    /// Surveyed when a path first leaves the workspace.
+    surroundings: OnceLock<Surroundings>,
 }
 
 impl Machine {
-    pub fn new(workspace: PathBuf, home: PathBuf, search_path: Option<OsString>) -> Self {
-        Self { workspace, home, search_path: SearchPath::new(search_path) }
+    pub fn new(workspace: PathBuf, dirs: UserDirs, search_path: Option<OsString>) -> Self {
+        Self {
+            search_path: SearchPath::new(search_path, dirs.home.clone()),
+            workspace,
+            dirs,
+            surroundings: OnceLock::new(),
+        }
     }
 
     /// Notes the paths that a sandbox can write, in which no program is trusted.
@@ -50,19 +60,16 @@ impl Host for Machine {
     }
 
     fn ambient(&self, path: &Path) -> Option<Ambient> {
-        let under = |base: &Path, names: &[&str]| {
-            beneath(path, base).is_some_and(|rest| names.iter().any(|name| rest.starts_with(name)))
-        };
-        let system = ["usr", "etc", "bin", "sbin", "lib", "lib32", "lib64", "opt", "sys", "nix/store", "snap"];
-        if under(
-            &self.home,
-            &[".cargo/registry", ".cargo/git", "go/pkg/mod", ".cache/pip", ".cache/uv", ".cache/go-build"],
-        ) {
-            return Some(Ambient::Cache);
-        }
-        (under(Path::new("/"), &system)
-            || under(&self.home, &[".cargo/bin", ".rustup", ".nvm", ".pyenv", ".local/bin"]))
-        .then_some(Ambient::ReadOnly)
+        let surroundings = self.surroundings.get_or_init(|| {
+            let mut env: BTreeMap<_, _> = std::env::vars_os().collect();
+            env.extend(self.search_path.text().map(|text| ("PATH".into(), text)));
+            Surroundings::survey(&Grant::for_workspace(self.workspace.clone(), self.dirs.clone()), &env)
+        });
+        surroundings.at(path).map(|shown| match shown {
+            Shown::ReadOnly => Ambient::ReadOnly,
+            Shown::Stripped => Ambient::Stripped,
+            Shown::Cache => Ambient::Cache,
+        })
     }
 
     fn program(&self, name: &str, dir: &Path) -> Program {

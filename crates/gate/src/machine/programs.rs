@@ -15,6 +15,7 @@ const SYSTEM: [&str; 5] = ["/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/
 
 pub struct SearchPath {
     dirs: Vec<PathBuf>,
+    home: PathBuf,
     pub(super) writable: Vec<PathBuf>,
     /// For each of `dirs`, whether it is beyond a sandbox's reach.
     trusted: OnceLock<Vec<bool>>,
@@ -25,9 +26,13 @@ fn is_executable(path: &Path) -> bool {
 }
 
 impl SearchPath {
-    pub(super) fn new(text: Option<OsString>) -> Self {
+    pub(super) fn new(text: Option<OsString>, home: PathBuf) -> Self {
         let dirs = text.map_or_else(|| SYSTEM.map(PathBuf::from).into(), |text| env::split_paths(&text).collect());
-        Self { dirs, writable: Vec::new(), trusted: OnceLock::new() }
+        Self { dirs, home, writable: Vec::new(), trusted: OnceLock::new() }
+    }
+
+    pub(super) fn text(&self) -> Option<OsString> {
+        env::join_paths(&self.dirs).ok()
     }
 
     fn is_writable(&self, path: &Path) -> bool {
@@ -39,7 +44,7 @@ impl SearchPath {
             let system = || SYSTEM.iter().any(|known| dir.as_os_str() == *known);
             dir.is_absolute()
                 && !self.is_writable(dir)
-                && (system() || !self.is_writable(&resolve(dir, None, true).path))
+                && (system() || !self.is_writable(&resolve(dir, Some(&self.home), true).path))
         };
         self.dirs.iter().zip(self.trusted.get_or_init(|| self.dirs.iter().map(is_trusted).collect()).iter().copied())
     }

@@ -86,6 +86,8 @@ pub struct Overrides {
     pub write: Vec<PathBuf>,
     pub env: Vec<String>,
     pub limits: Limits,
+    /// Every command runs on a throwaway view, so what it would change in the workspace needs no approval.
+    pub dry_run: bool,
 }
 
 /// Why an override is refused.
@@ -118,6 +120,7 @@ pub struct Policy {
     pub(crate) unlisted: Setting<Unlisted>,
     pub(crate) env: Vec<Setting<String>>,
     pub(crate) limits: Limits,
+    pub(crate) dry_run: bool,
     pub(crate) plans: Setting<Option<PathBuf>>,
     /// Policy files and directories, resolved. No action may change them.
     pub(crate) guarded: Vec<PathBuf>,
@@ -150,6 +153,7 @@ impl Policy {
             unlisted: Setting::default(),
             env: Vec::new(),
             limits: Limits::default(),
+            dry_run: false,
             guarded: Vec::new(),
             layers: Vec::new(),
             managed_journal: JournalTable::default(),
@@ -191,6 +195,7 @@ impl Policy {
         }
         self.env.extend(overrides.env.iter().map(|name| Setting { value: name.clone(), by: Authority::Typed }));
         self.limits = self.limits.tightened(overrides.limits);
+        self.dry_run = overrides.dry_run;
         Ok(())
     }
 
@@ -214,6 +219,11 @@ impl Policy {
 
     pub fn mode(&self) -> Mode {
         self.mode.value
+    }
+
+    /// Whether its decisions hold only for dry runs.
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run
     }
 
     pub fn examples(&self) -> &[Example] {

@@ -46,7 +46,7 @@ impl<'a> Judge<'a> {
     pub(super) fn commands(&mut self, analysis: &Analysis, line: &str) -> Option<Cover<'a>> {
         let policy = self.policy;
         if !policy.is_inside(self.cwd) {
-            self.file(self.cwd, Use { recursive: true, ..Use::new(Access::Read, Via::Command) }, None);
+            self.file(self.cwd, Use { recursive: true, real: true, ..Use::new(Access::Read, Via::Command) }, None);
         }
         let whole = |set: &'a RuleSet| {
             set.every_command(self.actor).or_else(|| set.line(line, self.actor).map(|(rule, _)| rule))
@@ -142,12 +142,13 @@ impl<'a> Judge<'a> {
     }
 
     /// Steps 2 and 3 for one command.
-    fn caught(&self, command: &Command) -> Option<Ruling> {
-        let catalogue = &self.policy.catalogue;
-        let subject = Subject::written(&command.words, catalogue);
+    fn caught(&self, step: &Step<'_, '_>) -> Option<Ruling> {
+        let (command, catalogue) = (step.command, &self.policy.catalogue);
+        let written = Subject::written(&command.words, catalogue);
+        let subject = if written.program == step.subject.program { &step.subject } else { &written };
         let mut asked = None;
         for set in [&self.policy.deny, &self.policy.ask] {
-            let found = (!command.words.is_empty()).then(|| set.catching(&subject, self.actor, catalogue)).flatten();
+            let found = (!command.words.is_empty()).then(|| set.catching(subject, self.actor, catalogue)).flatten();
             let suspect = match found {
                 Some((Match::Yes, rule, _)) => return Some(Ruling::rule(rule)),
                 Some((_, rule, _)) => Some(Ruling::suspect(rule, "it is unclear what one of its words means")),
@@ -192,12 +193,10 @@ impl<'a> Judge<'a> {
         let Step { command, cover, .. } = step;
         let opaque = !trusted
             || command.effects.iter().any(|effect| match effect {
-                Effect::File(file) => {
-                    file.access != Access::Read && !matches!(file.target, Target::Path(_) | Target::Glob { .. })
-                }
+                Effect::File(file) => file.access != Access::Read && !matches!(file.target, Target::Path(_)),
                 other => matches!(other, Effect::RunsCode | Effect::NotUnderstood(_) | Effect::Poisons(_)),
             });
-        let caught = self.caught(command);
+        let caught = self.caught(step);
         if command.words.is_empty() && !opaque && caught.is_none() {
             return;
         }

@@ -18,8 +18,9 @@ impl<'a> Judge<'a> {
                 Effect::Credential(service) => self.credential(service, step.cover.as_ref()),
                 Effect::External(external) => self.external(external, step),
                 Effect::Discards(how) => {
-                    let ruling =
-                        settled(step.cover.as_ref()).unwrap_or_else(|| self.by_mode("it throws away uncommitted work"));
+                    let ruling = settled(step.cover.as_ref())
+                        .or_else(|| self.rehearsal())
+                        .unwrap_or_else(|| self.by_mode("it throws away uncommitted work"));
                     let ruling = ruling.remedy(|| remember::remedy(remember::exact(step)));
                     let consequence = || format!("{how} (`{}`)", shown(&step.command.words));
                     self.record(EffectKind::Discard, how.clone(), true, ruling, |_| {

@@ -10,7 +10,7 @@ use super::ruling::{Ruling, label, never};
 use super::{Judge, remember};
 use crate::config::file::{Preset, Unlisted};
 use crate::decision::{EffectKind, Undo, Verdict};
-use crate::origin::Address;
+use crate::origin::{Address, OriginError};
 use crate::permit::{Operation, Permit};
 use crate::request::Action;
 use crate::rule::{Via, texts};
@@ -76,8 +76,18 @@ impl<'a> Judge<'a> {
                     step.is_some_and(|step| picks(step, url)),
                 );
             }
-            Err(error) => error.to_string(),
+            Err(error) => error,
         };
+        // It may be another argument that was taken for an address, or a pattern of several.
+        let is_plain = |step: &&Step<'_, '_>| {
+            url.starts_with("http")
+                && !url.contains('{')
+                && step.command.words.iter().any(|word| word.literal() == Some(url))
+        };
+        if let Some(step) = step.filter(|step| why != OriginError::UserInfo && !is_plain(step)) {
+            return self.somewhere(format!("`{url}`, whose origin is unclear"), None, step);
+        }
+        let why = why.to_string();
         let target = String::from_utf8_lossy(&toprope_secrets::strip_url_credentials(url.as_bytes())).into_owned();
         let consequence = label(EffectKind::Network, &target);
         self.record(EffectKind::Network, target, false, Ruling::hard("hard:url", why), |_| never(&consequence));

@@ -6,6 +6,7 @@ use super::Judge;
 use crate::config::Setting;
 use crate::decision::{Approval, EffectKind, Mode, Undo, Verdict};
 use crate::permit::{Held, Permit};
+use crate::request::Action;
 use crate::rule::Rule;
 
 /// Which of two rulings with one verdict says more.
@@ -163,6 +164,12 @@ impl Judge<'_> {
         } else {
             self.mode_ruling(Verdict::Ask, "mode `ask` allows only what is known to be read-only")
         }
+    }
+
+    /// For a change to the workspace that a dry run only shows.
+    pub(super) fn rehearsal(&self) -> Option<Ruling> {
+        let runs = matches!(self.request.action, Action::Argv(_) | Action::Shell(_));
+        (self.policy.dry_run && runs).then(|| Ruling::builtin(Verdict::Allow, "dry-run", "a dry run changes nothing"))
     }
 
     /// For what only `bypass` allows.

@@ -144,13 +144,14 @@ pub(crate) struct Subject<'a> {
     catalogue: &'a Catalogue,
     joined: OnceCell<String>,
     spaced: OnceCell<String>,
+    main_name: OnceCell<String>,
     canonical: OnceCell<Canonical>,
 }
 
 impl<'a> Subject<'a> {
     pub fn new(program: &'a str, words: &'a [Word], known: bool, catalogue: &'a Catalogue) -> Self {
-        let (joined, spaced, canonical) = Default::default();
-        Self { program, words, known, catalogue, joined, spaced, canonical }
+        let (joined, spaced, main_name, canonical) = Default::default();
+        Self { program, words, known, catalogue, joined, spaced, main_name, canonical }
     }
 
     /// The command with its first word as the program.
@@ -168,6 +169,13 @@ impl<'a> Subject<'a> {
 
     fn spaced(&self) -> &str {
         self.spaced.get_or_init(|| self.join(" "))
+    }
+
+    /// The name that the catalogue has the program under, which costs less than the canonical form.
+    pub fn main_name(&self) -> &str {
+        self.main_name.get_or_init(|| {
+            self.catalogue.canonical(&self.words[..self.words.len().min(1)]).path.into_iter().next().unwrap_or_default()
+        })
     }
 
     pub fn canonical(&self) -> &Canonical {

@@ -159,11 +159,9 @@ impl RuleSet {
         }
         let index = self.index(catalogue);
         let written = base_name(subject.program);
-        let meant = restricts.then(|| subject.canonical().path.first()).flatten().filter(|name| *name != written);
+        let meant = restricts.then(|| subject.main_name()).filter(|name| *name != written);
         let mut found = index.any_program.clone();
-        for filed in
-            [Some(written), meant.map(String::as_str)].into_iter().flatten().filter_map(|name| index.programs.get(name))
-        {
+        for filed in [Some(written), meant].into_iter().flatten().filter_map(|name| index.programs.get(name)) {
             let arguments = subject.words.iter().skip(1);
             if restricts && arguments.clone().any(|word| word.literal().is_none()) {
                 found.extend(filed.by_key.values().flatten().chain(&filed.rest));
