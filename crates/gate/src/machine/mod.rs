@@ -54,9 +54,17 @@ impl Host for Machine {
 
     fn expand(&self, base: &Path, pattern: &str) -> Vec<PathBuf> {
         // To bash, `**` is a plain `*` unless an option says otherwise.
-        let pattern = format!("{}/{}", glob::Pattern::escape(&base.to_string_lossy()), pattern.replace("**", "*"));
+        let pattern = format!(
+            "{}/{}",
+            glob::Pattern::escape(base.to_string_lossy().trim_end_matches('/')),
+            pattern.trim_end_matches('/').replace("**", "*")
+        );
         let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        glob::glob_with(&pattern, options).into_iter().flatten().flatten().take(MATCH_LIMIT).collect()
+        // With that option the walk would skip hidden names even where the pattern spells the dot.
+        let Ok((walk, shell)) = glob::glob(&pattern).and_then(|walk| Ok((walk, glob::Pattern::new(&pattern)?))) else {
+            return Vec::new();
+        };
+        walk.take(MATCH_LIMIT).flatten().filter(|path| shell.matches_path_with(path, options)).collect()
     }
 
     fn ambient(&self, path: &Path) -> Option<Ambient> {

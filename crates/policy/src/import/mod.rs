@@ -87,8 +87,8 @@ impl fmt::Display for Import {
             writeln!(f, "mode = \"{mode}\"")?;
         }
         let [allow, ask, deny] = &self.rules;
-        let tables: [(&str, &[(&str, &Vec<String>)]); 3] = [
-            ("rules", &[("deny", deny), ("ask", ask), ("allow", allow)]),
+        let tables = [
+            ("rules", &[("deny", deny), ("ask", ask), ("allow", allow)][..]),
             ("filesystem", &[("write", &self.directories), ("delete", &self.directories)]),
             ("network", &[("allow", &self.origins)]),
         ];

@@ -37,6 +37,9 @@ pub(super) fn exact(step: &Step<'_, '_>) -> Option<Permit> {
 
 /// A grant of the command's task (`make lint`, `npm run build`) with any arguments, or else of this very command.
 pub(super) fn command(step: &Step<'_, '_>) -> Option<Permit> {
+    if step.command.effects.iter().any(|effect| matches!(effect, Effect::Discards(_) | Effect::External(_))) {
+        return exact(step);
+    }
     let names_it = |permit: &&Permit| {
         permit.target.trim_end_matches(":*").split(' ').skip(1).any(|word| Some(word) == step.command.program())
     };

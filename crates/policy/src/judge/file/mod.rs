@@ -4,13 +4,13 @@ mod steps;
 
 use std::path::{Path, PathBuf};
 
-use toprope_shell::{Access, FileEffect, Target};
+use toprope_shell::{Access, Effect, FileEffect, Target};
 
 use super::Judge;
 use super::command::{Cover, Step};
 use super::ruling::{Ruling, label};
 use crate::decision::{EffectKind, Undo, Verdict};
-use crate::grant::{PathGrant, Rights, beneath, protected};
+use crate::grant::{PathGrant, Rights, beneath, normalised, protected};
 use crate::host::{Ambient, Kind, Resolved};
 use crate::permit::{Operation, Permit};
 use crate::rule::Via;
@@ -34,6 +34,8 @@ pub(super) struct Use {
     pub implied: bool,
     /// The host's own file is meant, so an empty private `/tmp` will not do.
     pub real: bool,
+    /// Copies are put into the directory, which leaves the rest of it alone.
+    pub fills: bool,
 }
 
 impl Use {
@@ -48,6 +50,7 @@ impl Use {
             redirect: false,
             implied: false,
             real: false,
+            fills: false,
         }
     }
 }
@@ -110,14 +113,22 @@ impl Touch<'_> {
 impl<'a> Judge<'a> {
     pub(super) fn file_effect(&mut self, effect: &FileEffect, step: &Step<'a, '_>) {
         let cover = step.cover.as_ref();
+        let has_source = |other: &Effect| matches!(other, Effect::File(file) if file.access == Access::Read && file.recursive && file.certain);
+        // The workspace's parents exist in every sandbox, so passing through one needs no grant.
+        let passes = |path: &Path| {
+            matches!(step.subject.program, "cd" | "pushd")
+                && !effect.redirect
+                && beneath(&self.policy.workspace, &normalised(path)).is_some()
+        };
         let usage = Use {
             recursive: effect.recursive,
             guess: !effect.certain,
             redirect: effect.redirect,
+            fills: effect.access == Access::Write && step.command.effects.iter().any(has_source),
             ..Use::new(effect.access, Via::Command)
         };
         match &effect.target {
-            Target::Path(path) => self.file(path, usage, cover),
+            Target::Path(path) => self.file(path, Use { guess: usage.guess || passes(path), ..usage }, cover),
             Target::Within(dir) => self.file(dir, Use { partial: true, ..usage }, cover),
             Target::Glob { base, pattern } => {
                 let everything = usage.recursive

@@ -21,7 +21,12 @@ impl<'a> Judge<'a> {
     pub(super) fn hard(&self, touch: &Touch<'_>) -> Option<Ruling> {
         let policy = self.policy;
         let sweeping = touch.takes_all() || (touch.usage.recursive && touch.access == Access::Delete && !touch.inside);
-        if sweeping && touch.changes() && touch.kind == Kind::Directory && policy.is_foundation(touch.path) {
+        if sweeping
+            && !touch.usage.fills
+            && touch.changes()
+            && touch.kind == Kind::Directory
+            && policy.is_foundation(touch.path)
+        {
             return Some(Ruling::hard("hard:machine", "it could wreck the machine"));
         }
         // A sandbox hides the stores in a directory that it shows. Nothing hides them from a tool outside it.
