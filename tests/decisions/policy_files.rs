@@ -125,5 +125,9 @@ fn the_policies_in_the_manual_load_and_pass_their_examples() {
     let desk = Desk::new("");
     let blocks =
         include_str!("../../docs/policy.md").split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    assert!(blocks.inspect(|block| desk.policy(block)).map(|_| desk.cli(&["policy", "test"]).ok().quiet()).count() > 0);
+    assert_ne!(blocks.clone().count(), 0);
+    for block in blocks {
+        desk.policy(block);
+        desk.cli(&["policy", "test"]).ok().quiet();
+    }
 }
