@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use toprope_gate::journal::{self, History, Journal, Run, Selector, Summary};
-use toprope_gate::{Error, Gate};
+use toprope_gate::{Error, Gate, Options};
 
 use crate::options::PolicyArgs;
 use crate::output::{Failure, Outcome, say};
@@ -40,6 +40,15 @@ impl Selection {
     fn open(&self) -> Result<(Gate, Journal), Error> {
         let gate = Gate::open(self.policy.options())?;
         let journal = gate.journal()?;
+        // The run may have wrecked the repository by which its workspace was found.
+        let here = gate.policy().workspace();
+        if self.policy.options().workspace.is_none()
+            && !here.join(".git").exists()
+            && let Some(dir) =
+                journal.enclosing_workspace(here)?.filter(|dir| *dir != here && dir.join(".git").exists())
+        {
+            return Ok((Gate::open(Options { workspace: Some(dir.to_owned()), ..self.policy.options() })?, journal));
+        }
         Ok((gate, journal))
     }
 
@@ -51,6 +60,9 @@ impl Selection {
             return Ok(None);
         };
         self.say_elsewhere(gate, journal)?;
+        if journal.has_dropped(gate.policy().workspace(), &self.selector()) {
+            say("left out: earlier runs that `journal.max_size` or `journal.max_age` has dropped");
+        }
         for run in history.runs().filter(|run| run.summary().is_none()) {
             say(format_args!("left out: run {}, which is still going", run.info().call));
         }

@@ -23,6 +23,16 @@ fn removing_the_source_an_ignored_database_and_git_is_fully_undone() {
     assert_eq!(git(&world, "status --porcelain"), " M src/a");
 }
 
+#[test]
+fn undo_finds_the_workspace_from_beneath_a_wrecked_repository() {
+    let world = repository();
+    world.mkdir("deep");
+    let before = snapshot(&world);
+    run(&world, &[], "rm .git/HEAD");
+    world.host("cd deep; toprope undo");
+    assert_eq!(snapshot(&world), before);
+}
+
 /// K16.
 #[test]
 fn work_that_the_user_staged_survives() {

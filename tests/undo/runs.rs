@@ -221,11 +221,14 @@ fn fifty_rewrites_of_a_large_file_stay_under_the_cap() {
     let world = repository();
     policy(&world, "[journal]\nmax_size = \"8MiB\"");
     for number in 0..50 {
-        run(&world, &[], &format!("yes {number} | head -c 1000000 >large"));
+        run(&world, &["--session", "s"], &format!("yes {number} | head -c 1000000 >large"));
     }
     let used = world.host(&format!("du -sk {}/journal | cut -f1", world.state.display())).stdout;
     assert!(used.trim().parse::<u64>().unwrap() <= 8 << 10, "{used}");
     assert_eq!(world.host("git status --porcelain --ignored").stdout, "?? large\n");
     toprope(&world, "undo").ok();
     assert!(world.read("large").starts_with("48\n"));
+    toprope(&world, "undo --session s").ok().says(&["left out", "journal.max_size"]);
+    world.write("toprope.toml", "[verify.ok]\nmax_deleted = 0");
+    toprope(&world, "verify ok --session s").exits(1).says(&["dropped"]);
 }

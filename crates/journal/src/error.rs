@@ -28,6 +28,8 @@ pub enum Error {
     StillRunning(String),
     #[error("more than one run could be meant; name one by its ID, or add `--session`")]
     Ambiguous(Vec<Run>),
+    #[error("`journal.max_size` or `journal.max_age` has dropped some of these runs; name a later turn or run")]
+    Dropped,
     #[error("nothing at {0:?} was changed; `toprope diff` shows what was")]
     NotChanged(PathBuf),
     #[error("later changes are in the way, so nothing was undone")]

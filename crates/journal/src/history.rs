@@ -71,6 +71,19 @@ impl<'a> History<'a> {
             let read = read_changes(journal, run).doing("read the journal's", journal.path.join(run.key.to_string()));
             changes.push((index, read?));
         }
+        if changes.iter().any(|(index, _)| runs[*index].was_interrupted()) {
+            // A killed run is sealed late. The next run to change a path saw it nearer to how it was left.
+            let mut next = HashMap::<PathBuf, (Time, Option<Node>)>::new();
+            for (index, changes) in changes.iter_mut().rev() {
+                let run = &runs[*index];
+                for change in changes {
+                    let later = next.insert(change.path.clone(), (change.at, change.before.clone()));
+                    if let Some((_, seen)) = later.filter(|(at, _)| run.was_interrupted() && *at > run.ended()) {
+                        change.after = seen;
+                    }
+                }
+            }
+        }
         // What one run left, a later one may have saved before it changed it.
         let mut saved = HashMap::<Stamp, Blob>::new();
         let mut homes = HashMap::<Stamp, Vec<PathBuf>>::new();

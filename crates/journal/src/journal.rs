@@ -14,7 +14,7 @@ use crate::run::{Header, LOG, Outcome, RunInfo, RunKey, SEAL, Scope, Summary};
 use crate::seal::{Ending, Sealer};
 use crate::store::Store;
 use crate::tree::Tree;
-use crate::{History, Settings};
+use crate::{History, Settings, retention};
 
 /// A session that has changed nothing for this long no longer makes "the last run" unclear.
 const SESSION_MEMORY: Duration = Duration::from_secs(60 * 60);
@@ -149,6 +149,20 @@ impl Journal {
         (!chosen.is_empty()).then(|| History::load(self, runs, chosen, Scope::All)).transpose()
     }
 
+    /// The nearest of `dir` and its parents in which a run is on record.
+    pub fn enclosing_workspace<'a>(&self, dir: &'a Path) -> Result<Option<&'a Path>> {
+        let keys = self.keys()?;
+        Ok(dir.ancestors().find(|dir| keys.iter().any(|key| key.may_be_in(dir))))
+    }
+
+    /// Whether the size or age cap has taken a run of the selected turn or session.
+    pub fn has_dropped(&self, workspace: &Path, selector: &Selector) -> bool {
+        let is_part = |info: &RunInfo| info.workspace == workspace && selector.matches(info);
+        *selector != Selector::default()
+            && selector.call.is_none()
+            && retention::dropped(&self.store).iter().any(is_part)
+    }
+
     /// Other workspaces in which the selected runs changed files.
     pub fn elsewhere(&self, workspace: &Path, selector: &Selector) -> Result<BTreeSet<PathBuf>> {
         if *selector == Selector::default() {
@@ -159,8 +173,7 @@ impl Journal {
     }
 
     fn workspaces(&self, keys: impl Iterator<Item = RunKey>, selector: &Selector) -> BTreeSet<PathBuf> {
-        let header = |key: RunKey| Reader::new(self.store.file(&key.file(LOG), OFlags::RDONLY)?)?.read::<Header>();
-        let infos = keys.filter_map(|key| header(key).ok().flatten()).map(|header| header.info);
+        let infos = keys.filter_map(|key| self.store.header(key)).map(|header| header.info);
         infos.filter(|info| selector.matches(info)).map(|info| info.workspace).collect()
     }
 

@@ -163,8 +163,10 @@ impl Sealer<'_> {
     /// whose cost follows the size of the workspace, and only files with several names bring it about.
     fn add_other_names(&self, workspace: &Path, changes: &mut Vec<Change>) {
         let mut sought = HashMap::<u64, (Change, u64)>::new();
-        for change in changes.iter().filter(|change| !change.path.iter().any(|name| name == ".git")) {
-            if let Some(node) = change.before.as_ref().filter(|node| !node.is_dir() && node.links > 1) {
+        for change in changes.iter() {
+            if let Some(node) = change.before.as_ref().filter(|node| !node.is_dir() && node.links > 1)
+                && git::classify(&change.path).is_none()
+            {
                 let (_, missing) = sought.entry(node.inode().number).or_insert_with(|| (change.clone(), node.links));
                 *missing = missing.saturating_sub(1);
             }
@@ -194,22 +196,23 @@ impl Sealer<'_> {
     /// Undo does not depend on this, so a failure is no error.
     fn keep_new_content(&self, changes: &mut [Change]) {
         let mut saver = Saver::new(self.key);
-        let mut candidates: Vec<_> = changes
+        let is_index = |path: &Path| path.as_os_str().as_encoded_bytes().ends_with(b"/index");
+        let (edited, created): (Vec<_>, Vec<_>) = changes
             .iter_mut()
             .filter(|change| !change.bystander)
-            .filter_map(|change| Some((change.before.is_none(), &change.path, change.after.as_mut()?)))
-            .filter(|(_, path, node)| {
-                node.is_file()
-                    && match git::classify(path) {
-                        Some((_, Role::Object)) => false,
-                        // Only its content can tell a later `git status` from a later `git add`.
-                        Some((_, Role::Index)) => node.stamp.size <= git::INDEX_LIMIT,
-                        _ => node.stamp.size <= KEPT_FILE_SIZE,
-                    }
-            })
-            .collect();
-        candidates.sort_by_key(|(created, path, _)| (!path.ends_with("index"), *created));
-        for (_, path, node) in candidates.into_iter().take(KEPT_FILES) {
+            .partition(|change| change.before.is_some() || is_index(&change.path));
+        let (indexes, edited): (Vec<_>, Vec<_>) = edited.into_iter().partition(|change| is_index(&change.path));
+        let worth_keeping = [indexes, edited, created].into_iter().flatten().filter_map(|change| {
+            let node = change.after.as_mut().filter(|node| node.is_file())?;
+            let limit = match git::classify(&change.path) {
+                Some((_, Role::Object)) => return None,
+                // Only its content can tell a later `git status` from a later `git add`.
+                Some((_, Role::Index)) => git::INDEX_LIMIT,
+                _ => KEPT_FILE_SIZE,
+            };
+            (node.stamp.size <= limit).then_some((&change.path, node))
+        });
+        for (path, node) in worth_keeping.take(KEPT_FILES) {
             node.blob = self.tree.read(path).and_then(|file| saver.pack(self.store, file, node.stamp.size)).ok();
         }
     }

@@ -10,8 +10,9 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use crate::format::Reader;
 use crate::node::Node;
-use crate::run::RunKey;
+use crate::run::{Header, LOG, RunKey};
 use crate::tree::Tree;
 
 /// Up to this size, one write to the pack is cheaper than making a file.
@@ -50,8 +51,9 @@ impl Content {
 
     /// Makes `file`, which is newly opened, hold exactly this.
     pub fn write_to(mut self, file: &mut File) -> io::Result<()> {
-        let length = io::copy(&mut self.bytes, file)?;
-        file.set_len(length)?;
+        file.set_len(0)?;
+        let limit = self.bytes.limit();
+        duplicate(self.bytes.get_mut(), limit, file)?;
         // Labels belong to the system, and a file system may lack attributes. Neither is a reason to lose the bytes.
         let present = attributes(file)?;
         for (name, _) in present.iter().filter(|attribute| !self.attributes.contains(attribute)) {
@@ -141,9 +143,13 @@ impl Store {
         Ok(runs)
     }
 
+    pub fn header(&self, run: RunKey) -> Option<Header> {
+        Reader::new(self.file(&run.file(LOG), OFlags::RDONLY).ok()?).ok()?.read().ok()?
+    }
+
     pub fn remove_run(&self, run: RunKey) -> io::Result<()> {
         // The log goes first, so that what a crash leaves is never taken for a whole run.
-        self.remove(&run.file(crate::run::LOG))?;
+        self.remove(&run.file(LOG))?;
         for name in self.names(&run.to_string())? {
             self.remove(&run.file(name))?;
         }
@@ -185,7 +191,7 @@ impl Store {
         if blob.file == PACK || fs::statat(&self.dir, &name, AtFlags::empty())?.st_nlink == 1 {
             return Ok(());
         }
-        self.publish(&name, |copy| duplicate(&mut self.file(&name, OFlags::RDONLY)?, copy).map(drop))
+        self.publish(&name, |copy| duplicate(&mut self.file(&name, OFlags::RDONLY)?, u64::MAX, copy).map(drop))
     }
 }
 
@@ -195,15 +201,30 @@ impl AsFd for Store {
     }
 }
 
-/// Shares the blocks where the file system can, and copies them where it cannot. Returns the length.
-fn duplicate(from: &mut File, to: &mut File) -> io::Result<u64> {
+/// Fills the empty file `to` with up to `limit` bytes from where `from` stands, and returns how many. Blocks are
+/// shared where the file system can, and holes stay holes.
+fn duplicate(from: &mut File, limit: u64, to: &mut File) -> io::Result<u64> {
+    // Stop at today's length: another process may be appending faster than this copies.
+    let (start, size) = (from.stream_position()?, from.metadata()?.len());
+    let end = size.min(start.saturating_add(limit));
     #[cfg(target_os = "linux")]
-    if fs::ioctl_ficlone(&*to, &*from).is_ok() {
+    if (start, end) == (0, size) && fs::ioctl_ficlone(&*to, &*from).is_ok() {
         return Ok(to.metadata()?.len());
     }
-    // Stop at today's length: another process may be appending faster than this copies.
-    let length = from.metadata()?.len();
-    io::copy(&mut from.take(length), to)
+    let mut done = start;
+    while done < end {
+        let (data, hole) = match fs::seek(&*from, fs::SeekFrom::Data(done)) {
+            Ok(data) => (data.min(end), fs::seek(&*from, fs::SeekFrom::Hole(data))?.min(end)),
+            Err(Errno::NXIO) => break,
+            Err(_) => (done, end),
+        };
+        from.seek(SeekFrom::Start(data))?;
+        to.seek(SeekFrom::Start(data - start))?;
+        io::copy(&mut from.take(hole - data), to)?;
+        done = hole;
+    }
+    to.set_len(end - start)?;
+    Ok(end - start)
 }
 
 /// Adds blobs to one run.
@@ -238,7 +259,8 @@ impl Saver {
             return self.pack(store, file, size);
         }
         let mut blob = self.next_file(&file, size)?;
-        store.publish(&self.run.file(blob.file), |copy| duplicate(&mut file, copy).map(|n| blob.length = n))?;
+        store
+            .publish(&self.run.file(blob.file), |copy| duplicate(&mut file, u64::MAX, copy).map(|n| blob.length = n))?;
         Ok(blob)
     }
 

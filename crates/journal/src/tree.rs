@@ -175,6 +175,9 @@ fn relative(path: &Path) -> &OsStr {
     }
 }
 
+/// The directory and the last name of an absolute path.
 fn split(path: &Path) -> (&Path, &OsStr) {
-    (path.parent().unwrap_or(path), path.file_name().unwrap_or(OsStr::new(".")))
+    let bytes = path.as_os_str().as_bytes();
+    let slash = bytes.iter().rposition(|&byte| byte == b'/').unwrap_or(0);
+    (Path::new(OsStr::from_bytes(&bytes[..slash.max(1)])), OsStr::from_bytes(&bytes[slash + 1..]))
 }

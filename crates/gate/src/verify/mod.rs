@@ -126,6 +126,9 @@ impl Gate {
     /// Holds earlier runs to a contract. After an `Err`, nothing has run and nothing is rolled back.
     pub fn verify(&mut self, terms: &Terms, selector: &Selector, checks: Checks) -> Result<Verification, Error> {
         let journal = self.journal()?;
+        if journal.has_dropped(self.policy.workspace(), selector) {
+            return Err(journal::Error::Dropped.into());
+        }
         let history = self.history(&journal, selector)?;
         let runs: Vec<_> = history.iter().flat_map(History::runs).collect();
         if let Some(run) = runs.iter().find(|run| run.summary().is_none()) {

@@ -69,6 +69,17 @@ fn an_edit_between_a_crash_and_its_recovery_is_a_conflict() {
 }
 
 #[test]
+fn a_run_after_a_crash_is_no_conflict_for_their_session() {
+    let scene = Scene::new();
+    scene.put("a", "old");
+    scene.start("killed").write("a", "killed");
+    std::thread::sleep(3 * Recorder::HEARTBEAT);
+    scene.run("next", |run| run.write("a", "next"));
+    scene.undo_as(&session("session"), OnConflict::Stop).unwrap();
+    assert_eq!(scene.get("a").unwrap(), "old");
+}
+
+#[test]
 fn a_file_that_a_process_still_writes_is_a_conflict() {
     let scene = edited_pair();
     let _reader = fs::File::open(scene.ws.join("b")).unwrap();

@@ -1,7 +1,7 @@
 //! What is saved, what is not, and for how long.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -127,6 +127,21 @@ fn the_journal_stays_under_its_size_cap_and_keeps_the_newest_runs() {
     scene.undo().unwrap();
     assert_eq!(fs::read(scene.ws.join("large")).unwrap()[0], 49);
     assert_eq!(slow.seal().created, 1);
+}
+
+#[test]
+fn holes_stay_holes() {
+    let scene = Scene::with_state_in(Path::new("/dev/shm"));
+    let path = scene.ws.join("sparse");
+    let file = fs::File::create(&path).unwrap();
+    file.set_len(4 << 20).unwrap();
+    file.write_all_at(b"middle", 1 << 20).unwrap();
+    drop(file);
+    let before = scene.snapshot();
+    scene.run("run", |run| run.remove("sparse"));
+    scene.undo().unwrap();
+    assert_eq!(scene.snapshot(), before);
+    assert!(path.metadata().unwrap().blocks() * 512 < 3 << 20);
 }
 
 #[test]
