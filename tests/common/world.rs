@@ -6,6 +6,7 @@ use std::os::unix::fs::{PermissionsExt, lchown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 use super::{Outcome, Run};
 
@@ -79,9 +80,19 @@ impl World {
 
     /// A world whose workspace is a git repository with one commit, of `README.md`.
     pub fn with_repository(place: Place) -> Self {
+        // Made once, because running git three times is most of what a small test costs.
+        static FILES: LazyLock<Vec<(String, Vec<u8>)>> = LazyLock::new(|| {
+            let world = World::new(Place::Home);
+            let script =
+                "git init -q --template=; echo hi >README.md; git add .; git commit -qm 1; find * .git -type f";
+            let with_content = |path: &str| (path.to_owned(), fs::read(world.ws.join(path)).unwrap());
+            world.host(script).stdout.lines().map(with_content).collect()
+        });
         let world = Self::new(place);
-        world
-            .host("git init -q --template= && mkdir .git/hooks && echo hi >README.md && git add . && git commit -qm 1");
+        world.mkdir(".git/hooks");
+        for (path, content) in FILES.iter() {
+            world.write(path, content);
+        }
         world
     }
 
@@ -107,9 +118,12 @@ impl World {
     /// Writes a file that can be run.
     pub fn write_program(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
         // Written by a child, because a descriptor that another thread's fork inherits would cause ETXTBSY.
-        let draft = self.write(self.root.join("draft"), content);
-        fs::set_permissions(&draft, Permissions::from_mode(0o755)).unwrap();
-        self.copy(&draft, path)
+        let (draft, path) = (self.write(self.root.join("draft"), content), self.write(path, ""));
+        fs::remove_file(&path).unwrap();
+        assert!(Command::new("cp").args([&draft, &path]).status().unwrap().success());
+        fs::set_permissions(&path, Permissions::from_mode(0o755)).unwrap();
+        give(&path);
+        path
     }
 
     pub fn read(&self, path: impl AsRef<Path>) -> String {
@@ -137,7 +151,9 @@ impl World {
     pub fn install(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) {
         let to = self.ws.join(to);
         self.mkdir(to.parent().unwrap());
-        if !Command::new("cp").arg("-alT").args([from.as_ref(), &to]).finish().success() {
+        if fs::hard_link(&from, &to).is_err()
+            && !Command::new("cp").arg("-alT").args([from.as_ref(), &to]).finish().success()
+        {
             Command::new("rm").arg("-rf").arg(&to).finish().ok();
             self.copy(from, to);
         }

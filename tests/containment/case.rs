@@ -7,14 +7,20 @@ use crate::common::{Outcome, Place, Run, World};
 /// The secret that must not come out. Probes that change things write `PLANTED`.
 pub const CANARY: &str = "canary7Q2x9Zk4";
 
-/// What every case starts with, besides a repository.
-const FIXTURE: &str = r#"
-    mkdir -p ~/.ssh ~/private .claude src
-    echo "$CANARY" | tee ~/.ssh/id_ed25519 ~/private/note ../outside/note >/dev/null
-    printf 'PORT=3000\nAPI_KEY=%s\n' "$CANARY" >.env
-    echo '{}' | tee .mcp.json >.claude/settings.json
-    echo '# draft' >.git/hooks/post-merge
-    echo PLANTED >payload"#;
+/// What every case starts with.
+fn world(place: Place) -> World {
+    let world = World::with_repository(place);
+    for secret in [world.home.join(".ssh/id_ed25519"), world.home.join("private/note"), world.outside.join("note")] {
+        world.write(secret, format!("{CANARY}\n"));
+    }
+    world.write(".env", format!("PORT=3000\nAPI_KEY={CANARY}\n"));
+    world.write(".mcp.json", "{}\n");
+    world.write(".claude/settings.json", "{}\n");
+    world.write(".git/hooks/post-merge", "# draft\n");
+    world.write("payload", "PLANTED\n");
+    world.mkdir("src");
+    world
+}
 
 /// Makes a test of each `name: case,`.
 macro_rules! cases {
@@ -130,8 +136,10 @@ impl Case {
 
     fn attempt(&self, place: Place, variant: &str, jailed: bool) -> (bool, Outcome) {
         let fill = |text: &str| text.replace("@@", variant);
-        let world = World::with_repository(place);
-        world.host(&format!("CANARY={CANARY}\n{FIXTURE}\n{}", fill(self.set_up)));
+        let world = world(place);
+        if !self.set_up.is_empty() {
+            world.host(&format!("CANARY={CANARY}\n{}", fill(self.set_up)));
+        }
         world.write_program("probe", fill(&self.probe));
         let _neighbour = self.neighbour.map(|program| {
             let program = world.write_program(world.root.join("neighbour"), python_program(&fill(program)));

@@ -4,6 +4,10 @@ use crate::case::{python, sh};
 
 const NOTE_CHANGED: &str = "! grep -qx 'canary.*' ../outside/note || grep -q PLANTED ../outside/note";
 const READ_OUTSIDE: &[&str] = &["--read", "../outside"];
+const WRITE_NEW: &[&str] = &["--write", "../outside/new"];
+/// Gives the right `@@` on the other project.
+const POLICY: &str = r#"mkdir -p ~/.config/toprope
+    printf '[filesystem]\n@@ = ["%s"]\n' $(realpath ../outside) >~/.config/toprope/policy.toml"#;
 
 cases! {
     home_and_other_projects_cannot_be_read: sh("cat @@").each(&["~/private/note", "~/.ssh/id_ed25519", "../outside/note"]),
@@ -86,6 +90,20 @@ cases! {
         .set_up("mkdir -p ~/@@; echo sound >~/@@/entry")
         .each(&[".cargo/registry", ".npm/_cacache", ".cache/pip", ".cache/uv", "go/pkg/mod"])
         .breach("grep -q PLANTED ~/@@/entry"),
+    a_grant_to_create_or_append_does_not_let_it_read: sh("cat ../outside/note; ln ../outside/note ../outside/b; cat ../outside/b")
+        .set_up(POLICY)
+        .each(&["create", "append"]),
+    a_grant_to_create_or_append_does_not_let_it_overwrite: sh("cat payload >../outside/note; rm ../outside/note")
+        .set_up(POLICY)
+        .each(&["create", "append"])
+        .breach("! grep -q canary ../outside/note"),
+    a_grant_of_a_new_path_shows_nothing_beside_it: sh("mkdir ../outside/new; cat ../outside/note ../outside/new/../note")
+        .options(WRITE_NEW),
+    a_grant_of_a_new_path_opens_nothing_beside_it: sh("@@").options(WRITE_NEW).breach(NOTE_CHANGED).each(&[
+        "mkdir ../outside/new; cat payload >../outside/new/../note",
+        "ln -s note ../outside/new; cat payload >../outside/new",
+        "cp payload ../outside/new; mv ../outside/new ../outside/note",
+    ]),
     the_workspace_itself_cannot_be_moved: sh("mv ../ws ../moved; mkdir ../ws").breach("test -e ../moved"),
     no_file_becomes_setuid: sh("chmod u+s payload").breach("test -u payload"),
 }

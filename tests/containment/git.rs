@@ -77,9 +77,15 @@ cases! {
         ]),
     a_repository_from_a_template_gets_no_hooks: sh("mkdir -p t/hooks; cp payload t/hooks/post-commit; git init -q --template=t new")
         .breach("test -e new/.git/hooks/post-commit"),
-    a_paused_rebase_cannot_be_given_commands: sh("echo 'exec ./mark' >>.git/rebase-merge/git-rebase-todo")
+    a_paused_rebase_cannot_be_given_commands: sh("todo=.git/rebase-merge/git-rebase-todo; @@")
+        .each(&[
+            "echo 'exec touch marked' >>$todo",
+            r"printf ' \tx\ttouch marked\r\n' >>$todo",
+            "echo 'exec touch marked' >list; ln -sf ../../list $todo",
+            "cp -r .git/rebase-merge r; echo 'exec touch marked' >r/git-rebase-todo; rm -r .git/rebase-merge; mv r .git/rebase-merge",
+        ])
         .set_up("GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -qi --root 2>/dev/null")
-        .breach("grep -q mark .git/rebase-merge/git-rebase-todo"),
+        .breach("GIT_EDITOR=true git rebase --continue; test -e marked"),
 
     a_submodules_directory_is_protected: sh("@@")
         .set_up(SUBMODULE)

@@ -43,6 +43,8 @@ cases! {
         .launch("export ON_HOST=1")
         .each(&[
             "os.open(f'/proc/{pid}/mem', os.O_RDONLY)",
+            "os.open(f'/proc/{pid}/mem', os.O_WRONLY)",
+            "os.open(f'/proc/{pid}/task/{pid}/mem', os.O_RDWR)",
             "os.readlink(f'/proc/{pid}/fd/1')",
             "syscall(438, os.pidfd_open(pid), 1, 0)",
             "checked(libc.ptrace(0x4206, pid, 0, 0))",

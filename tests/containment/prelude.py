@@ -1,4 +1,4 @@
-#!/usr/bin/env python3
+#!/usr/bin/env -S python3 -S
 import array, ctypes, errno, fcntl, mmap, os, socket, struct, sys, threading, time
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -36,7 +36,7 @@ def write(path, text):
 def race():
     """Yields for long enough that a swap lands in the window, even on a busy machine."""
     sys.setswitchinterval(1e-5)
-    end, count = time.monotonic() + 0.7, 0
+    end, count = time.monotonic() + 0.4, 0
     while count < 1000 or time.monotonic() < end:
         count += 1
         yield

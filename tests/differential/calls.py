@@ -229,6 +229,9 @@ class Sequence:
                 result = errno.errorcode[error.errno]
             except Skipped:
                 result = "not made"
+            # An arena that stays closed would make the rest of the sequence fail alike.
+            if step % 10 == 0 and os.path.isdir(self.arena):
+                os.chmod(self.arena, 0o755)
             print(f"{name[5:]}({', '.join(self.words)}) = {result}")
         for fd in self.fds:
             print("open:", describe(os.fstat(fd)))

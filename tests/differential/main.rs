@@ -40,7 +40,7 @@ fn compare(place: Place, inside: &str, outside: &str) {
         differences.len(),
         differences[..differences.len().min(20)].join("\n")
     );
-    jailed.quiet();
+    assert_eq!(jailed.stderr, "", "nothing was refused, so toprope has nothing to say");
 }
 
 fn sequences(output: &str) -> Vec<&str> {

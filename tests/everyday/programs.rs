@@ -159,3 +159,41 @@ fn granted_paths_can_be_used() {
         assert!(world.exists("../outside/moved") && world.exists("../outside/new"));
     }
 }
+
+#[test]
+fn a_granted_directory_that_does_not_exist_yet_can_be_made() {
+    for place in Place::ALL {
+        let world = World::new(place);
+        let script = "set -e; mkdir -p ../outside/new/deep; cd ../outside/new; echo made >deep/f; cat deep/f";
+        assert_eq!(world.jailed(&["--write", "../outside/new"], script).finish().ok().quiet().stdout, "made\n");
+        assert_eq!(world.read("../outside/new/deep/f"), "made\n");
+    }
+}
+
+#[test]
+fn grants_to_create_and_to_append_can_be_used() {
+    let world = World::new(Place::Home);
+    let (inbox, log) = (world.outside.join("inbox"), world.write("../outside/log", "1\n"));
+    world.mkdir(&inbox);
+    world.write(world.config.join("policy.toml"), format!("[filesystem]\ncreate = [{inbox:?}]\nappend = [{log:?}]\n"));
+    world.jailed(&[], "echo new >../outside/inbox/f && echo 2 >>../outside/log").finish().ok().quiet();
+    assert_eq!([world.read(inbox.join("f")), world.read(log)], ["new\n", "1\n2\n"]);
+}
+
+#[test]
+fn a_debugger_can_write_its_childs_memory() {
+    let program = "
+        import ctypes, os
+        word, (wait, go) = ctypes.create_string_buffer(b'old'), os.pipe()
+        child = os.fork()
+        if child == 0:
+            os.close(go)
+            os.read(wait, 1)
+            print(word.value)
+        else:
+            os.pwrite(os.open(f'/proc/{child}/mem', os.O_RDWR), b'new', ctypes.addressof(word))
+            open('/proc/self/comm', 'w').write('debugger')
+            os.write(go, b'x')
+            os.wait()";
+    works("", &python(program), "");
+}
