@@ -4,7 +4,7 @@ use std::io;
 use std::process::ExitCode;
 
 use toprope_gate::approval::{self, Duration, Pending};
-use toprope_gate::user_dirs;
+use toprope_gate::{Error, held, user_dirs};
 
 use crate::output::{Outcome, print, print_json};
 
@@ -43,12 +43,14 @@ fn show(heading: &str, request: &Pending) -> io::Result<()> {
 
 pub fn list(args: ListArgs) -> Outcome {
     let waiting = approval::pending(&user_dirs()?.state)?;
-    if waiting.is_empty() && !args.json {
+    let changes = held::waiting(&user_dirs()?.state)?;
+    if waiting.is_empty() && changes.is_empty() && !args.json {
         print("No request is waiting.")?;
     }
     for request in &waiting {
         if args.json { print_json(request) } else { show(&format!("{}  ", request.id), request) }?;
     }
+    changes.iter().try_for_each(|changes| crate::held::list(changes, args.json))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -58,6 +60,12 @@ pub fn approve(args: ApproveArgs) -> Outcome {
         (_, true) => (Duration::Always, "Approved until revoked. "),
         _ => (Duration::Once, "Approved for one retry. "),
     };
+    if let Some(changes) = held::find(&user_dirs()?.state, &args.id)? {
+        return match duration {
+            Duration::Once => crate::held::approve(changes),
+            _ => Err(Error::OnlyOnce("a held change is approved for its exact content").into()),
+        };
+    }
     let request = approval::approve(&user_dirs()?.state, &args.id, duration)?;
     show(heading, &request)?;
     for permit in request.question.permits().into_iter().flatten().filter(|_| duration != Duration::Once) {
@@ -67,6 +75,9 @@ pub fn approve(args: ApproveArgs) -> Outcome {
 }
 
 pub fn deny(args: DenyArgs) -> Outcome {
+    if let Some(changes) = held::find(&user_dirs()?.state, &args.id)? {
+        return crate::held::deny(changes);
+    }
     show("Denied. ", &approval::deny(&user_dirs()?.state, &args.id)?)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -3,6 +3,7 @@
 mod approvals;
 mod check;
 mod grants;
+mod held;
 mod options;
 mod output;
 mod policy;
@@ -35,11 +36,11 @@ enum Command {
     Undo(undo::revert::Args),
     /// Hold a run, a turn or a session to a contract, and roll it back if it fails
     Verify(undo::verify::Args),
-    /// List the requests that wait for an approval
+    /// List the requests and held changes that wait for an approval
     Approvals(approvals::ListArgs),
-    /// Approve a waiting request, so that its retry passes
+    /// Approve a waiting request, so that its retry passes, or apply held changes
     Approve(approvals::ApproveArgs),
-    /// Turn a waiting request down
+    /// Turn a waiting request down, or drop held changes
     Deny(approvals::DenyArgs),
     /// List or revoke what was granted at prompts
     Grants(grants::Args),

@@ -1,6 +1,7 @@
 //! Git moves between versions that come from the disk or from the host's commits.
 
-use crate::project::works_as_on_the_host;
+use crate::common::Run;
+use crate::project::{Project, works_as_on_the_host};
 
 #[test]
 fn a_branch_switch_brings_files_directories_and_links() {
@@ -62,6 +63,19 @@ fn a_stash_in_one_run_is_popped_in_the_next() {
 fn untracked_and_newly_staged_files_are_stashed_and_popped_within_a_run() {
     let setup = "git switch -q bare; version mine; git add .envrc";
     works_as_on_the_host(setup, &["git stash -qu; git status -s; git stash pop -q"]);
+}
+
+#[test]
+fn an_edited_envrc_is_stashed_only_if_the_jail_may_read_it() {
+    let project = Project::new();
+    project.host("echo 'layout python' >> .envrc");
+    let edited = project.0.read(".envrc");
+    project.jailed("git stash -q").says(&["jail.secret"]);
+    assert_eq!(project.0.read(".envrc"), edited);
+    for (script, is_edited) in [("git stash -q", false), ("git stash pop -q", true)] {
+        project.0.jailed(&["--read", ".envrc"], script).finish().ok().quiet();
+        assert_eq!(project.0.read(".envrc") == edited, is_edited);
+    }
 }
 
 #[test]

@@ -41,6 +41,10 @@ pub enum Error {
     NoSuchGrant(String),
     #[error("{0}; approve it once instead")]
     OnlyOnce(&'static str),
+    #[error("the change to {} cannot be applied: {why}. Run the command again, and drop this one with `toprope deny`", path.display())]
+    Stale { path: PathBuf, why: String },
+    #[error("{source}; the changes before it were applied, and `toprope undo {id}` takes them back")]
+    PartlyApplied { id: String, source: Box<Error> },
 }
 
 impl Error {

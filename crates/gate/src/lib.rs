@@ -20,6 +20,7 @@ mod error;
 mod execute;
 mod files;
 mod gate;
+pub mod held;
 mod machine;
 mod setup;
 mod store;

@@ -32,6 +32,16 @@ impl Terminal {
         (termios::tcgetpgrp(&tty).ok()? == rustix::process::getpgrp()).then_some(Self(tty))
     }
 
+    /// Asks a question whose answer is no unless the person types yes.
+    pub fn confirm(&mut self, question: &str) -> io::Result<bool> {
+        // What was typed ahead is no answer to this question.
+        termios::tcflush(&self.0, termios::QueueSelector::IFlush)?;
+        write!(self.0, "{question} [y]es, [n]o (default: no) ")?;
+        let mut line = [0; 4096];
+        let length = self.0.read(&mut line)?;
+        Ok(matches!(&line[..length].trim_ascii().to_ascii_lowercase()[..], b"y" | b"yes"))
+    }
+
     fn converse(&mut self, question: &Question) -> io::Result<Answer> {
         let is_offered =
             |answer: &Answer| !matches!(answer, Answer::Allow(duration) if question.offers(*duration).is_err());

@@ -95,7 +95,14 @@ impl Gate {
         let Outcome { ending, interrupted, refusals, masked, held, preview } = outcome?;
         report.conclude(ending, interrupted, &grant.limits);
         (report.refusals, report.masked) = (refusals, masked);
-        report.hold(held);
+        report.held = held.iter().map(|held| held.path.to_string_lossy().into_owned()).collect();
+        if !dry_run && !held.is_empty() {
+            let (session, command) = (&authorized.call.session_id, authorized.request.summary());
+            match crate::held::keep(&grant.dirs.state, &grant.workspace, session, &command, &held) {
+                Ok(id) => report.held_id = Some(id),
+                Err(error) => report.problems.push(format!("the held changes could not be kept: {error}")),
+            }
+        }
         match preview.as_ref().map(differences).transpose() {
             Ok(differences) => report.diff = differences.map(|differences| Diff::new(&grant.workspace, &differences)),
             Err(error) => report.problems.push(format!("the dry run's changes cannot be shown: {error}")),

@@ -16,6 +16,7 @@ use crate::{Error, Refusal};
 const VERSION: u32 = 1;
 /// Lines about masked files, past which they stop helping.
 const MOST_MASKED: usize = 5;
+const MOST_HELD: usize = 5;
 
 /// How a run ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -62,6 +63,9 @@ pub struct Report {
     pub masked: Vec<Masked>,
     /// Protected files whose changes wait for an approval.
     pub held: Vec<String>,
+    /// What `toprope approve` knows them by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<Summary>,
     /// What a dry run would have changed.
@@ -86,6 +90,7 @@ impl Report {
             refusals: Vec::new(),
             masked: Vec::new(),
             held: Vec::new(),
+            held_id: None,
             changes: None,
             diff: None,
             verification: None,
@@ -120,16 +125,28 @@ impl Report {
         self.interrupted = interrupted && ending == sandbox::Ending::Signalled(rustix::process::Signal::INT.as_raw());
     }
 
-    pub(super) fn hold(&mut self, held: Vec<sandbox::Held>) {
-        self.held = held.iter().map(|held| held.path.to_string_lossy().into_owned()).collect();
+    fn held_lines(&self) -> Vec<String> {
+        let verb = if self.dry_run { "would hold" } else { "held" };
+        let remedy = self
+            .held_id
+            .as_ref()
+            .map(|id| format!(". To see the diff and apply it, the user runs `toprope approve {id}`"));
+        let remedy = remedy.unwrap_or_default();
+        let line = |path| {
+            format!(
+                "{verb} a change to {path}: it is protected, so the file is as it was (rule jail.protected){remedy}"
+            )
+        };
+        let mut lines: Vec<_> = self.held.iter().take(MOST_HELD).map(line).collect();
+        if let more @ 1.. = self.held.len() - lines.len() {
+            lines.push(format!("{verb} {more} more (rule jail.protected){remedy}"));
+        }
+        lines
     }
 
     /// What the user must be told now that the run is over, a line each. Refusals were told as they happened.
     pub fn lines(&self) -> Vec<String> {
-        let mut lines = Vec::new();
-        for path in &self.held {
-            lines.push(format!("held a change to {path}: it is protected (rule jail.protected). To allow it, run again with --write {path}"));
-        }
+        let mut lines = self.held_lines();
         for path in self.changes.iter().flat_map(|changes| &changes.rolled_back) {
             lines.push(format!("put back {}: it may only be appended to, and the command rewrote it", path.display()));
         }
@@ -172,6 +189,7 @@ impl Report {
             ("error", json!(if let Ending::Failed { error } = &self.ending { Some(error) } else { None })),
             ("refusals", self.refusals.iter().map(refusal).collect()),
             ("held", json!(self.held)),
+            ("heldId", json!(self.held_id)),
             ("changes", json!(self.changes)),
         ];
         let is_said = |value: &Value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty());

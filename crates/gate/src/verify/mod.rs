@@ -3,6 +3,8 @@
 mod clauses;
 mod undo;
 
+pub(crate) use undo::outcome;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;

@@ -121,7 +121,7 @@ impl Gate {
 }
 
 /// The `tool` record of something that toprope did itself.
-pub(super) fn outcome(call: Call, started_at: Timestamp, error: Option<&str>, key: &str, details: Value) -> Record {
+pub(crate) fn outcome(call: Call, started_at: Timestamp, error: Option<&str>, key: &str, details: Value) -> Record {
     Record::Tool(Tool {
         call,
         status: if error.is_none() { Status::Success } else { Status::Error },

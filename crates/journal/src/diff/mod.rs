@@ -119,11 +119,17 @@ impl Difference<'_> {
         (!is_notable || self.is_dir()).then_some(dir)
     }
 
+    /// For a person who must judge code that a sandbox wrote, in a file that it could read. Secrets are redacted,
+    /// but the file is not masked: that would drop the commands from an `.envrc`.
+    pub fn for_review(self) -> Self {
+        Self { patch: Some(patch::of(&self, false)), ..self }
+    }
+
     fn patch(&self) -> patch::Patch {
         match &self.patch {
             Some(made) => made.clone(),
             None if self.counted_under().is_some() => Ok(None),
-            None => patch::of(self),
+            None => patch::of(self, true),
         }
     }
 }
@@ -219,6 +225,11 @@ impl Diff {
             }
         };
         Self { files: differences.iter().map(entry).collect() }
+    }
+
+    /// The patch of each difference, in their order, if it has one.
+    pub fn hunks(&self) -> impl Iterator<Item = Option<&str>> {
+        self.files.iter().map(|entry| entry.patch.as_deref())
     }
 
     pub fn is_empty(&self) -> bool {

@@ -38,7 +38,7 @@ impl Omitted {
 /// `None` if the content is the same.
 pub type Patch = Result<Option<String>, Omitted>;
 
-pub fn of(difference: &Difference) -> Patch {
+pub fn of(difference: &Difference, masks: bool) -> Patch {
     let sides = [difference.before.as_ref(), difference.after.as_ref()];
     if let [Some(before), Some(after)] = sides
         && before.node.stamp == after.node.stamp
@@ -50,7 +50,7 @@ pub fn of(difference: &Difference) -> Patch {
     if before == after {
         return Ok(None);
     }
-    let kind = difference.path.file_name().and_then(FileKind::of);
+    let kind = difference.path.file_name().and_then(FileKind::of).filter(|_| masks);
     let (before, after) = (shown(kind, before)?, shown(kind, after)?);
     if before == after {
         return Err(Omitted::Secret);
