@@ -68,7 +68,7 @@ class Sequence:
         path = self.text()
         if self.random.random() < 0.05:
             # The link itself lies outside the arena, so go through it.
-            path = f"/proc/self/fd/{self.fd()}/{path}"
+            path = f"/proc/self/fd/{self.fd()}/{path or '.'}"
         start = "/proc/self/cwd" if fd == AT_FDCWD else f"/proc/self/fd/{fd}"
         whole = os.path.join(start, path)
         if not (os.path.realpath(whole) + "/").startswith(self.arena + "/"):

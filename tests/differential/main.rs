@@ -15,7 +15,10 @@ fn compare(place: Place, inside: &str, outside: &str) {
     let world = World::new(place);
     world.write_program("calls.py", include_str!("calls.py"));
     let step = |action: &str, dir: &str| format!("./calls.py {action} {dir} 0 {seeds}");
-    let both = |dir: &str| format!("{} && {}", step("prepare", dir), step("call", dir));
+    let both = |dir: &str| {
+        let clean_up = format!("chmod -R u+rwx {dir}; rm -rf {dir}");
+        format!("{} && {}; status=$?; {clean_up}; exit $status", step("prepare", dir), step("call", dir))
+    };
 
     // The host makes the workspace's first files, because changing those is what the broker must save for undo.
     let script = if inside.starts_with("./") {
@@ -26,8 +29,7 @@ fn compare(place: Place, inside: &str, outside: &str) {
     };
     let jailed = world.jailed(&[], &script).start().patient().finish().ok();
     let outside = outside.replace("WORLD", world.root.file_name().unwrap().to_str().unwrap());
-    let script = format!("{}; status=$?; chmod -R u+rwx {outside}; rm -rf {outside}; exit $status", both(&outside));
-    let plain = world.control(&script).start().patient().finish().ok();
+    let plain = world.control(&both(&outside)).start().patient().finish().ok();
 
     let (expected, found) = (sequences(&plain.stdout), sequences(&jailed.stdout));
     assert_eq!([expected.len(), found.len()], [seeds; 2]);
