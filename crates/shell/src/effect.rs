@@ -107,7 +107,7 @@ pub enum Access {
     Delete,
 }
 
-/// Where a file effect lands. Paths are absolute, and keep their `..` because links are not resolved here.
+/// Where a file effect lands. Paths are absolute, and keep `..` and a final `/`, since links are not resolved here.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     Path(PathBuf),

@@ -18,6 +18,7 @@ mod effect;
 mod line;
 mod program;
 mod state;
+mod syntax;
 mod variables;
 mod walker;
 mod word;

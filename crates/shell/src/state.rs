@@ -10,6 +10,8 @@ use crate::{Target, Word, variables::Steering};
 
 /// How many directories that a skipped `cd` may have left the shell in are kept.
 const MAX_OTHER_DIRS: usize = 4;
+/// A longer directory counts as unknown, since every relative path would copy it.
+const MAX_DIR_BYTES: usize = 512;
 
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct State {
@@ -84,7 +86,7 @@ impl State {
                     _ => dir.push(component),
                 }
             }
-            Some(Rc::from(dir))
+            (dir.as_os_str().len() <= MAX_DIR_BYTES).then(|| Rc::from(dir))
         };
         self.dir = follow(self.dir.as_deref());
         self.other_dirs = self.other_dirs.iter().filter_map(|dir| follow(Some(dir))).collect();
@@ -102,6 +104,10 @@ fn absolute(dir: Option<&Path>, path: &str) -> Option<PathBuf> {
 pub(crate) fn target(dir: Option<&Path>, word: &Word) -> Target {
     let parent = &word.prefix()[..word.prefix().rfind('/').map_or(0, |slash| slash + 1)];
     let target = match word {
+        // A final slash makes even `rm` follow a link.
+        Word::Literal(path) if path.ends_with('/') || path.ends_with("/.") => {
+            absolute(dir, path).map(|dir| Target::Path(dir.join("")))
+        }
         Word::Literal(path) => absolute(dir, path).map(Target::Path),
         Word::Glob(text) => {
             absolute(dir, parent).map(|base| Target::Glob { base, pattern: text[parent.len()..].into() })

@@ -77,6 +77,8 @@ impl Walker<'_> {
     /// The value of a variable, where the line shows it.
     pub fn value(&self, name: &str) -> Option<Word> {
         match (self.state.variables.get(name), name) {
+            // Bash sets these by itself.
+            (_, "_" | "REPLY" | "OPTARG" | "MAPFILE" | "BASH_REMATCH" | "BASH_COMMAND") => None,
             (Some(value), _) => value.clone().filter(|_| !self.state.volatile),
             (None, "HOME") => self.home.to_str().map(Word::from),
             (None, "PWD") => self.state.dir.as_ref()?.to_str().map(Word::from),

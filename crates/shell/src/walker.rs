@@ -9,6 +9,7 @@ use state::State;
 pub const MAX_BYTES: usize = 1 << 20;
 /// The deepest nesting of groups, substitutions and wrappers.
 pub const MAX_DEPTH: usize = 32;
+pub(crate) const TOO_DEEP: &str = "it is nested more than 32 deep";
 /// The most commands in one line, counting each pass of a loop over a written list.
 pub const MAX_COMMANDS: usize = 4096;
 /// The most bytes that parsing nested text and expanding words may handle in all.
@@ -83,7 +84,7 @@ impl<'a> Walker<'a> {
 
     /// Goes one level deeper, unless that passes a limit.
     pub fn nested<T>(&mut self, walk: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        if !self.within(self.depth < MAX_DEPTH, || format!("it is nested more than {MAX_DEPTH} deep")) {
+        if !self.within(self.depth < MAX_DEPTH, || TOO_DEEP.into()) {
             return None;
         }
         self.depth += 1;

@@ -54,7 +54,7 @@ pub struct Spec {
     /// A subcommand may come after any number of other words.
     pub deep: bool,
     pub reader: Option<Reader>,
-    pub sub: BTreeMap<String, Spec>,
+    pub sub: BTreeMap<String, Box<Spec>>,
     pub examples: BTreeMap<String, String>,
     #[serde(skip)]
     #[allow(dead_code, reason = "the build script has no use for it")]

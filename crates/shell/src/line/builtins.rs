@@ -2,9 +2,9 @@
 
 use std::slice;
 
-use super::scan::is_name_char;
 use crate::{
     Access, Effect, Role, Word,
+    syntax::is_name_char,
     variables::Steering,
     walker::{Input, Walker},
 };

@@ -19,6 +19,14 @@ impl Walker<'_> {
             let mut pending = vec![self.pieces(text, Place::Word)];
             while let Some(pieces) = pending.pop() {
                 let Some((open, close, choices)) = braces(&pieces) else {
+                    // Bash passes over a `}` that comes before the first comma, as in `{a},b}`.
+                    let mut rest = pieces.iter();
+                    if ["{", ",", "}"]
+                        .into_iter()
+                        .all(|mark| rest.any(|piece| matches!(piece, Piece::Bare(text) if *text == mark)))
+                    {
+                        self.not_understood("it is unclear which braces pair up");
+                    }
                     self.fields(&pieces, true, words);
                     continue;
                 };
@@ -77,7 +85,7 @@ impl Walker<'_> {
 
     /// Splits the start of a word around a tilde that expands, as in `~/x` and `of=~/x`.
     fn tilde<'s>(&self, text: &'s str, whole: bool) -> (&'s str, Option<Word>, &'s str) {
-        let start = text.find("=~").filter(|&at| at > 0 && text[..at].chars().all(super::scan::is_name_char));
+        let start = text.find("=~").filter(|&at| at > 0 && text[..at].chars().all(crate::syntax::is_name_char));
         let (before, rest) = text.split_at(start.map_or(0, |at| at + 1));
         let end = rest.find('/').or(whole.then_some(rest.len())).filter(|_| rest.starts_with('~'));
         let Some((tilde, after)) = end.map(|end| rest.split_at(end)) else { return (text, None, "") };

@@ -1,61 +1,44 @@
 //! Walks the statements of a shell line.
-//!
-//! The parser gives the grammar and the extent of each word. Words are read again from the source (see `scan`),
-//! since the tree omits some substitutions and does not say which characters were quoted.
 
 mod builtins;
 mod fields;
 mod scan;
 mod simple;
 
-use std::{mem, rc::Rc};
-
-use shuck_ast::{
-    BinaryOp, Command as Node, CompoundCommand, ForCommand, FunctionDef, Span, Stmt, StmtSeq, StmtTerminator,
-};
-use shuck_parser::parser::{ParseStatus, Parser};
+use std::rc::Rc;
 
 use crate::{
-    Effect, Role, Word,
+    Command, Effect, Role, Word,
+    state::State,
+    syntax::{self, Body, List, Node, Statement},
     walker::{Input, Walker},
 };
 
 /// A `for` over at most this many words is walked once for each.
 const MAX_UNROLLED: usize = 16;
 
-/// The text of a span. One that the parser got wrong gives an open quote, which is then not understood.
-fn text(source: &str, span: Span) -> &str {
-    source.get(span.start.offset()..span.end.offset()).unwrap_or("'")
-}
-
 impl Walker<'_> {
     pub fn script(&mut self, source: &str) {
-        if let Some(body) = self.parse(source) {
-            self.sequence(&body, source);
-        }
-    }
-
-    fn parse(&mut self, source: &str) -> Option<StmtSeq> {
         if !self.spend(source.len() + 16) {
-            return None;
+            return;
         }
-        let parsed = Parser::new(source).parse();
-        if parsed.status != ParseStatus::Clean {
-            // Bash runs the lines before a syntax error, so what was parsed still counts.
-            self.not_understood(&format!("it is not valid shell: {}", parsed.strict_error()));
+        let (body, result) = syntax::script(source);
+        if let Err(reason) = result {
+            self.not_understood(reason);
         } else if source.contains('\0') {
             self.not_understood("it holds a NUL byte");
         }
-        Some(parsed.file.body)
+        // Bash runs the lines before a syntax error.
+        self.sequence(&body);
     }
 
-    fn sequence(&mut self, body: &StmtSeq, source: &str) {
+    fn sequence(&mut self, body: &Body<'_>) {
+        if body.len() > 1 || body.iter().any(|list| list.pipelines.len() > 1) {
+            self.share_input();
+        }
         self.nested(|walker| {
-            for statement in body.iter() {
-                match statement.terminator {
-                    Some(StmtTerminator::Background(_)) => walker.apart(|walker| walker.statement(statement, source)),
-                    _ => walker.statement(statement, source),
-                }
+            for list in body {
+                if list.background { walker.apart(|walker| walker.list(list)) } else { walker.list(list) }
             }
         });
         if body.len() != 1 {
@@ -63,25 +46,69 @@ impl Walker<'_> {
         }
     }
 
-    fn statement(&mut self, statement: &Stmt, source: &str) {
+    /// When several commands share the input, none knows which part it gets.
+    fn share_input(&mut self) {
+        if let Input::Text(word) = &self.input
+            && let Word::Literal(text) = &**word
+        {
+            self.input = Input::Text(Rc::new(Word::unknown(text, !text.contains('-'))));
+        }
+    }
+
+    fn list(&mut self, list: &List<'_>) {
+        if let [only] = list.pipelines.as_slice() {
+            return self.pipeline(&only.statements);
+        }
+        // What holds wherever the list may have stopped so far.
+        let mut earlier: Option<State> = None;
+        for pipeline in &list.pipelines {
+            match earlier.as_ref().filter(|_| pipeline.on_failure) {
+                Some(earlier) => {
+                    self.state.merge(earlier);
+                    let before = self.state.clone();
+                    self.pipeline(&pipeline.statements);
+                    self.state.merge_branch(&before);
+                }
+                None => self.pipeline(&pipeline.statements),
+            }
+            earlier.get_or_insert_with(|| self.state.clone()).merge(&self.state);
+        }
+        if let Some(earlier) = earlier {
+            self.state.merge(&earlier);
+        }
+        self.output = None;
+    }
+
+    fn pipeline(&mut self, statements: &[Statement<'_>]) {
+        if let [only] = statements {
+            return self.statement(only);
+        }
+        for (at, statement) in statements.iter().enumerate() {
+            self.apart(|walker| {
+                if at > 0 {
+                    walker.input =
+                        Input::Text(Rc::new(walker.output.take().unwrap_or_else(|| Word::unknown("", false))));
+                }
+                walker.statement(statement);
+            });
+        }
+    }
+
+    fn statement(&mut self, statement: &Statement<'_>) {
         if !self.spend(16) {
             return;
         }
         let input = self.input.clone();
-        let mut effects = self.redirections(&statement.redirects, source);
-        match &statement.command {
-            Node::Binary(binary) if matches!(binary.op, BinaryOp::And | BinaryOp::Or) => self.list(statement, source),
-            Node::Binary(_) => self.pipeline(statement, source),
-            Node::Compound(compound) => {
-                self.compound(compound, source);
-                self.output = None;
+        let effects = self.redirections(&statement.redirects);
+        if let Node::Simple { prefixes, words } = &statement.node {
+            self.simple(prefixes, words, effects);
+        } else {
+            if !effects.is_empty() {
+                self.push(Vec::new(), Role::Syntax, effects);
             }
-            Node::Function(function) => self.function(function, source),
-            Node::AnonymousFunction(_) => self.not_understood("it is not bash syntax"),
-            simple => self.simple(simple, source, mem::take(&mut effects)),
-        }
-        if !effects.is_empty() {
-            self.push(Vec::new(), Role::Syntax, effects);
+            self.share_input();
+            self.compound(&statement.node);
+            self.output = None;
         }
         if statement.redirects.iter().any(simple::moves_output) {
             self.output = None;
@@ -92,103 +119,51 @@ impl Walker<'_> {
         }
     }
 
-    fn list(&mut self, statement: &Stmt, source: &str) {
-        let mut earlier: Option<crate::state::State> = None;
-        for (operator, part) in chain(statement, [BinaryOp::And, BinaryOp::Or]) {
-            let before = self.state.clone();
-            if let (Some(BinaryOp::Or), Some(earlier)) = (operator, &earlier) {
-                self.state.merge(earlier);
+    fn compound(&mut self, node: &Node<'_>) {
+        match node {
+            Node::Subshell(body) => self.apart(|walker| walker.sequence(body)),
+            Node::Group(body) => self.sequence(body),
+            Node::If(condition, branches) => {
+                self.sequence(condition);
+                branches.iter().for_each(|body| self.branch(body));
             }
-            self.statement(part, source);
-            if operator == Some(BinaryOp::Or) {
-                self.state.merge_branch(&before);
+            Node::Case(words, branches) => {
+                words.iter().for_each(|word| self.loose(word));
+                branches.iter().for_each(|body| self.branch(body));
             }
-            earlier.get_or_insert_with(|| self.state.clone()).merge(&self.state);
+            Node::For { name, words, body } => self.for_loop(name, words, body),
+            Node::Loop { header, body } => {
+                self.arithmetic(header);
+                self.repeat(body);
+            }
+            Node::Arithmetic(text) => self.arithmetic(text),
+            Node::Test(text) => self.loose(text),
+            Node::Function { name, body, text } => self.function(name, body, text),
+            Node::Simple { .. } => {}
         }
-        if let Some(earlier) = earlier {
-            self.state.merge(&earlier);
-        }
-        self.output = None;
-    }
-
-    fn pipeline(&mut self, statement: &Stmt, source: &str) {
-        for (operator, part) in chain(statement, [BinaryOp::Pipe, BinaryOp::PipeAll]) {
-            if operator.is_some() {
-                self.input = Input::Text(Rc::new(self.output.take().unwrap_or_else(|| Word::unknown("", false))));
-            }
-            self.apart(|walker| walker.statement(part, source));
-        }
-    }
-
-    fn compound(&mut self, compound: &CompoundCommand, source: &str) {
-        // Several commands may share the input, so none knows which part it gets.
-        if let Input::Text(word) = &self.input {
-            self.input = Input::Text(Rc::new(Word::unknown(word.text(), false)));
-        }
-        match compound {
-            CompoundCommand::Subshell(body) => self.apart(|walker| walker.sequence(body, source)),
-            CompoundCommand::BraceGroup(body) => self.sequence(body, source),
-            CompoundCommand::If(node) => {
-                self.sequence(&node.condition, source);
-                self.branch(&node.then_branch, source);
-                let others = node.elif_branches.iter().flat_map(|(condition, body)| [condition, body]);
-                others.chain(&node.else_branch).for_each(|body| self.branch(body, source));
-            }
-            CompoundCommand::Case(node) => {
-                self.loose(text(source, node.word.span));
-                for item in &node.cases {
-                    item.patterns.iter().for_each(|pattern| self.loose(text(source, pattern.span)));
-                    self.branch(&item.body, source);
-                }
-                self.push(Vec::new(), Role::Syntax, Vec::new());
-            }
-            CompoundCommand::For(node) => self.for_loop(node, source),
-            CompoundCommand::While(node) => self.repeat(&[&node.condition, &node.body], source),
-            CompoundCommand::Until(node) => self.repeat(&[&node.condition, &node.body], source),
-            CompoundCommand::Select(node) => {
-                node.words.iter().for_each(|word| self.loose(text(source, word.span)));
-                self.loop_variable(&node.variable, None);
-                self.repeat(&[&node.body], source);
-            }
-            CompoundCommand::ArithmeticFor(node) => {
-                let header = [node.init_span, node.condition_span, node.step_span];
-                header.into_iter().flatten().for_each(|span| self.arithmetic(text(source, span)));
-                self.repeat(&[&node.body], source);
-            }
-            CompoundCommand::Arithmetic(node) => {
-                node.expr_span.into_iter().for_each(|span| self.arithmetic(text(source, span)));
-                self.push(Vec::new(), Role::Syntax, Vec::new());
-            }
-            CompoundCommand::Conditional(node) => {
-                self.loose(text(source, node.left_bracket_span.merge(node.right_bracket_span)));
-                self.push(Vec::new(), Role::Syntax, Vec::new());
-            }
-            CompoundCommand::Time(node) => {
-                self.nested(|walker| node.command.iter().for_each(|inner| walker.statement(inner, source)));
-            }
-            CompoundCommand::Coproc(node) => {
-                self.nested(|walker| walker.apart(|walker| walker.statement(&node.body, source)));
-                self.not_understood("it starts a coprocess");
-            }
-            CompoundCommand::Repeat(_) | CompoundCommand::Foreach(_) | CompoundCommand::Always(_) => {
-                self.not_understood("it is not bash syntax");
-            }
+        if matches!(node, Node::Case(..) | Node::Arithmetic(_) | Node::Test(_)) {
+            self.push(Vec::new(), Role::Syntax, Vec::new());
         }
     }
 
     /// Walks statements that may or may not run.
-    fn branch(&mut self, body: &StmtSeq, source: &str) {
+    fn branch(&mut self, body: &Body<'_>) {
         let before = self.state.clone();
-        self.sequence(body, source);
+        self.sequence(body);
         self.state.merge_branch(&before);
     }
 
     /// Walks a loop until another pass would start from the same state.
-    fn repeat(&mut self, bodies: &[&StmtSeq], source: &str) {
+    fn repeat(&mut self, body: &Body<'_>) {
         let start = self.commands.len();
         loop {
             let before = self.state.clone();
-            bodies.iter().for_each(|body| self.sequence(body, source));
+            self.sequence(body);
+            // A pass that is cut short may leave any value that the body assigns.
+            let leaves = |command: &Command| matches!(command.program(), Some("break" | "continue"));
+            if !Rc::ptr_eq(&self.state.variables, &before.variables) && self.commands[start..].iter().any(leaves) {
+                self.state.forget_variables();
+            }
             self.state.merge_branch(&before);
             self.state.other_dirs.clone_from(&before.other_dirs);
             if self.state == before || !self.spend(16) {
@@ -198,12 +173,9 @@ impl Walker<'_> {
         }
     }
 
-    fn for_loop(&mut self, node: &ForCommand, source: &str) {
+    fn for_loop(&mut self, name: &str, words: &[&str], body: &Body<'_>) {
         let mut values = Vec::new();
-        node.words.iter().flatten().for_each(|word| self.expand(text(source, word.span), &mut values));
-        let [shuck_ast::ForTarget { name: Some(name), .. }] = node.targets.as_slice() else {
-            return self.not_understood("a loop has no plain variable");
-        };
+        words.iter().for_each(|word| self.expand(word, &mut values));
         if values.is_empty() || values.len() > MAX_UNROLLED {
             values.iter().for_each(|value| self.check_subscript(value));
             let is_name =
@@ -216,7 +188,7 @@ impl Walker<'_> {
                 word.splits = false;
             }
             self.loop_variable(name, Some(value));
-            self.repeat(&[&node.body], source);
+            self.repeat(body);
         }
         self.state.merge(&before);
     }
@@ -228,40 +200,22 @@ impl Walker<'_> {
     }
 
     /// Walks the body where it is defined, since a shell that lasts may call it on any later line.
-    fn function(&mut self, function: &FunctionDef, source: &str) {
+    fn function(&mut self, name: &str, body: &Statement<'_>, text: &str) {
         let (start, before) = (self.commands.len(), self.state.clone());
         self.state.volatile = true;
         self.input = Input::Text(Rc::new(Word::unknown("", false)));
-        self.nested(|walker| walker.statement(&function.body, source));
+        self.nested(|walker| walker.statement(body));
         self.state.merge_branch(&before);
         self.state.volatile = before.volatile || !Rc::ptr_eq(&self.state.variables, &before.variables);
         self.output = None;
 
-        for entry in &function.header.entries {
-            let name = text(source, entry.word.span);
-            let calls = self.commands[start..].iter().filter(|command| command.program() == Some(name)).count();
-            let body = text(source, function.body.span).replace("&&", "").replace("||", "").replace(">&", "");
-            let mut effects = vec![Effect::Poisons(format!("define the function {name}"))];
-            if calls > 1 && body.contains(['&', '|']) {
-                effects.push(Effect::Wrecks("Start processes without end (a fork bomb)".into()));
-            }
-            Rc::make_mut(&mut self.state.functions).insert(name.to_owned());
-            self.push(Vec::new(), Role::Syntax, effects);
+        let calls = self.commands[start..].iter().filter(|command| command.program() == Some(name)).count();
+        let mut effects = vec![Effect::Poisons(format!("define the function {name}"))];
+        if calls > 1 && text.replace("&&", "").replace("||", "").replace(">&", "").contains(['&', '|']) {
+            effects.push(Effect::Wrecks("Start processes without end (a fork bomb)".into()));
         }
+        self.spend(32 * self.state.functions.len());
+        Rc::make_mut(&mut self.state.functions).insert(name.to_owned());
+        self.push(Vec::new(), Role::Syntax, effects);
     }
-}
-
-/// The parts of a chain of these operators, in order, each with the operator before it.
-fn chain(statement: &Stmt, operators: [BinaryOp; 2]) -> Vec<(Option<BinaryOp>, &Stmt)> {
-    let (mut parts, mut pending) = (Vec::new(), vec![(None, statement)]);
-    while let Some((operator, part)) = pending.pop() {
-        let whole = std::ptr::eq(part, statement) || part.redirects.is_empty();
-        match &part.command {
-            Node::Binary(binary) if whole && operators.contains(&binary.op) => {
-                pending.extend([(Some(binary.op), &*binary.right), (operator, &*binary.left)]);
-            }
-            _ => parts.push((operator, part)),
-        }
-    }
-    parts
 }

@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
-use shuck_ast::{Command as Node, CompoundCommand, WordPart};
-use shuck_parser::parser::Parser;
-
-use crate::{Word, walker::Walker};
+use crate::{
+    Word,
+    syntax::{self, Parsed, UNCLOSED, arithmetic_extent, is_name_char},
+    walker::{Input, Walker},
+};
 
 /// A run of a word's text.
 #[derive(Clone)]
@@ -33,9 +34,6 @@ pub(super) enum Place {
     },
 }
 
-/// The reason why text was not understood.
-type Scanned<T> = Result<T, &'static str>;
-const UNCLOSED: &str = "a quote or a substitution is not closed";
 const TOO_MUCH: &str = "it passes a limit";
 
 impl Walker<'_> {
@@ -51,12 +49,14 @@ impl Walker<'_> {
 
     /// Walks the substitutions of text that is no argument.
     pub(super) fn loose(&mut self, text: &str) {
+        self.spend(text.len());
         let pieces = self.pieces(text, Place::Loose);
         self.check_evaluated(&pieces);
     }
 
     pub(super) fn arithmetic(&mut self, text: &str) {
         // Quotes do not stop a substitution here.
+        self.spend(text.len());
         let pieces = self.pieces(text, Place::HereDocument);
         self.check_evaluated(&pieces);
         if text.contains('=') || text.contains("++") || text.contains("--") {
@@ -72,7 +72,7 @@ impl Walker<'_> {
 
     fn check_evaluated(&mut self, pieces: &[Piece<'_>]) {
         let known = pieces.iter().map(|piece| match piece {
-            Piece::Bare(text) => text.trim_start_matches("[["),
+            Piece::Bare(text) => *text,
             Piece::Quoted(text) => text,
             Piece::Value { value, .. } => value.prefix(),
         });
@@ -80,7 +80,7 @@ impl Walker<'_> {
     }
 
     /// Reads to the end of `place`, and gives the text after it.
-    fn scan<'s>(&mut self, mut rest: &'s str, place: Place, pieces: &mut Vec<Piece<'s>>) -> Scanned<&'s str> {
+    fn scan<'s>(&mut self, mut rest: &'s str, place: Place, pieces: &mut Vec<Piece<'s>>) -> Parsed<&'s str> {
         let quoted = matches!(place, Place::DoubleQuotes | Place::HereDocument | Place::Parameter { quoted: true });
         let plain = |text| if quoted { Piece::Quoted(Cow::Borrowed(text)) } else { Piece::Bare(text) };
         let special = |byte: u8| match byte {
@@ -130,7 +130,10 @@ impl Walker<'_> {
                         "\"" => place != Place::HereDocument,
                         _ => !quoted,
                     };
-                    if escaped != "\n" {
+                    let joins = |piece: &Piece<'_>| matches!(piece, Piece::Bare(text) if text.contains(['{', '~']));
+                    if escaped == "\n" && place == Place::Word && pieces.iter().rev().take(2).any(joins) {
+                        return Err("a line break splits an expansion");
+                    } else if escaped != "\n" {
                         pieces.push(Piece::Quoted(if removed { escaped } else { &tail[..=escaped.len()] }.into()));
                     }
                     after
@@ -142,7 +145,7 @@ impl Walker<'_> {
                     self.substitution(tail)?.1
                 }
                 b'<' | b'>' if after.starts_with("\\\n") => return Err("a line break splits an operator"),
-                b'#' if run.ends_with([' ', '\t', '\n']) => return Err("a comment stands inside a test"),
+                b'#' if run.ends_with([' ', '\t', '\n']) => return Err("a comment stands inside a test or an array"),
                 _ if place != Place::Word || b"{},".contains(&first) => {
                     pieces.push(plain(&tail[..1]));
                     after
@@ -159,7 +162,7 @@ impl Walker<'_> {
         place: Place,
         quoted: bool,
         pieces: &mut Vec<Piece<'s>>,
-    ) -> Scanned<&'s str> {
+    ) -> Parsed<&'s str> {
         let after = &text[1..];
         let written = |rest: &str| &text[..text.len() - rest.len()];
         let (value, rest) = match after.bytes().next() {
@@ -181,6 +184,7 @@ impl Walker<'_> {
             Some(b'\'') if !quoted => return ansi_c(&after[1..], pieces),
             Some(b'\'') if matches!(place, Place::Parameter { .. }) => return Err("`$'…'` stands inside \"${…}\""),
             Some(b'"') if !quoted => return Ok(after),
+            Some(b',' | b'}') if place == Place::Word => return Err("braces may complete an expansion"),
             Some(b'?' | b'$' | b'!' | b'#') => (Some(Word::unknown(&text[..2], true)), &after[1..]),
             Some(b'0'..=b'9' | b'@' | b'*' | b'-') => (None, &after[1..]),
             Some(first) if is_name_char(first.into()) => {
@@ -188,7 +192,8 @@ impl Walker<'_> {
                 if rest.starts_with("\\\n") && rest[2..].starts_with(|c| is_name_char(c) || c == '\\') {
                     return Err("a line break splits an expansion");
                 }
-                (self.value(name), rest)
+                // Braces expand first, and may lengthen the name.
+                (self.value(name).filter(|_| quoted || !rest.starts_with(['{', ',', '}'])), rest)
             }
             _ => {
                 pieces.push(Piece::Quoted("$".into()));
@@ -205,9 +210,14 @@ impl Walker<'_> {
     }
 
     /// The value of `${body}`, where it is known.
-    fn parameter(&mut self, body: &str) -> Scanned<Option<Word>> {
+    fn parameter(&mut self, body: &str) -> Parsed<Option<Word>> {
         let (name, operation) = body.split_at(body.find(|c| !is_name_char(c)).unwrap_or(body.len()));
-        if body.starts_with([' ', '\t', '\n', '|']) || operation.ends_with("@P") || body.contains("\\\n") {
+        if body.starts_with([' ', '\t', '\n', '|'])
+            || operation.ends_with("@P")
+            || body.contains("$\"")
+            || name.is_empty() && body.starts_with('\\')
+            || operation.starts_with('\\')
+        {
             return Err("a parameter expansion may run commands");
         }
         // A subscript and an offset are arithmetic, in which single quotes hide nothing.
@@ -222,44 +232,17 @@ impl Walker<'_> {
     }
 
     /// Walks the `$(…)`, `<(…)` or `>(…)` that `text` starts with, and gives its output and the text after it.
-    fn substitution<'s>(&mut self, text: &'s str) -> Scanned<(Option<Word>, &'s str)> {
-        let (written, rest) = text.split_at_checked(self.substitution_end(text)?).ok_or(UNCLOSED)?;
-        let inner = written.get(2..).and_then(|inner| inner.strip_suffix(')')).ok_or(UNCLOSED)?;
-        if inner.trim_matches([' ', '\t', '\n']).is_empty() {
-            return Ok((Some("".into()), rest));
-        }
-        // Parsing it as a subshell confirms where it ends.
-        let source = format!("( {inner})");
-        let parsed = self.parse(&source).ok_or(TOO_MUCH)?;
-        let [shuck_ast::Stmt { command: Node::Compound(CompoundCommand::Subshell(body)), .. }] = parsed.as_slice()
-        else {
-            return Err(UNCLOSED);
-        };
+    fn substitution<'s>(&mut self, text: &'s str) -> Parsed<(Option<Word>, &'s str)> {
+        let (body, rest) = syntax::substitution(&text[2..])?;
+        let written = &text[..text.len() - rest.len()];
+        self.spend(written.len()).then_some(()).ok_or(TOO_MUCH)?;
         self.apart(|walker| {
             if written.starts_with('>') {
-                walker.input = crate::walker::Input::Text(Word::unknown("", false).into());
+                walker.input = Input::Text(Word::unknown("", false).into());
             }
-            walker.sequence(body, &source);
+            walker.sequence(&body);
         });
         Ok((self.captured(written), rest))
-    }
-
-    /// Asks the parser where a substitution ends, showing it more text until the end is inside what it saw.
-    fn substitution_end(&mut self, text: &str) -> Scanned<usize> {
-        let mut size = 512;
-        while self.spend(size.min(text.len())) {
-            let window = &text[..text.ceil_char_boundary(size)];
-            let end = Parser::parse_word_string(window).parts.first().and_then(|part| {
-                matches!(part.kind, WordPart::CommandSubstitution { .. } | WordPart::ProcessSubstitution { .. })
-                    .then(|| part.span.end.offset())
-            });
-            match end {
-                Some(end) if end < window.len() => return Ok(end),
-                _ if window.len() == text.len() => return end.ok_or(UNCLOSED),
-                _ => size *= 4,
-            }
-        }
-        Err(TOO_MUCH)
     }
 
     fn backticks<'s>(
@@ -268,7 +251,7 @@ impl Walker<'_> {
         in_quotes: bool,
         quoted: bool,
         pieces: &mut Vec<Piece<'s>>,
-    ) -> Scanned<&'s str> {
+    ) -> Parsed<&'s str> {
         let (mut source, mut chars) = (String::new(), text[1..].chars());
         loop {
             match chars.next().ok_or(UNCLOSED)? {
@@ -281,6 +264,10 @@ impl Walker<'_> {
                 },
                 other => source.push(other),
             }
+        }
+        // Bash loses track of the quotes here, and expands such braces in the outer word.
+        if in_quotes && source.contains('"') && source.replace("${", "").contains('{') {
+            self.not_understood("braces stand between quotes in quoted backticks");
         }
         self.apart(|walker| walker.script(&source));
         let written = &text[..text.len() - chars.as_str().len()];
@@ -297,23 +284,8 @@ impl Walker<'_> {
     }
 }
 
-pub(super) fn is_name_char(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_'
-}
-
-/// Splits `((inner))rest`. Bash takes `$((a) | b)` for a command instead.
-fn arithmetic_extent(text: &str) -> Option<(&str, &str)> {
-    let inner = text.strip_prefix("((")?;
-    let mut depth = 1;
-    let end = inner.bytes().position(|byte| {
-        depth += i32::from(byte == b'(') - i32::from(byte == b')');
-        depth == 0
-    })?;
-    Some((&inner[..end], inner[end..].strip_prefix("))")?))
-}
-
 /// Reads the rest of `$'…'`.
-fn ansi_c<'s>(text: &'s str, pieces: &mut Vec<Piece<'s>>) -> Scanned<&'s str> {
+fn ansi_c<'s>(text: &'s str, pieces: &mut Vec<Piece<'s>>) -> Parsed<&'s str> {
     let (mut value, mut chars) = (String::new(), text.chars());
     loop {
         let next = chars.next().ok_or(UNCLOSED)?;

@@ -11,6 +11,9 @@ use crate::{
     word::wildcard,
 };
 
+/// How many words may come before a `deep` subcommand.
+const MAX_GROUPS: usize = 8;
+
 pub(super) struct Given<'a> {
     /// The main spelling.
     pub name: Cow<'a, str>,
@@ -74,7 +77,11 @@ impl<'a> Arguments<'a> {
 
     fn subcommand(&mut self, word: &'a Word) -> bool {
         // `cargo +nightly build` picks a toolchain first.
-        let first = self.spec.deep || self.operands.iter().all(|operand| operand.text().starts_with('+'));
+        let first = match self.operands.as_slice() {
+            [] => true,
+            [only] if only.text().starts_with('+') => true,
+            groups => self.spec.deep && groups.len() <= MAX_GROUPS,
+        };
         if self.spec.sub.is_empty() || !first {
             return false;
         }
@@ -146,12 +153,15 @@ impl<'a> Arguments<'a> {
         self.options.push(Given { name, value, kind, level });
     }
 
-    /// The first case that holds. An unquoted word that is known only at run time may be any option.
-    pub fn case(&self, assume_hidden: bool) -> Option<&'a Case> {
-        self.spec.when.iter().find(|case| {
-            let hidden = assume_hidden && case.any.starts_with('-') && case.does.as_ref().is_some_and(super::is_grave);
-            (case.any.is_empty() || hidden || self.holds(&case.any)) && !self.holds(&case.unless)
-        })
+    /// The first case that holds.
+    pub fn case(&self) -> Option<&'a Case> {
+        self.spec.when.iter().find(|case| (case.any.is_empty() || self.holds(&case.any)) && !self.holds(&case.unless))
+    }
+
+    /// A case with a lasting consequence that an unquoted word, known only at run time, may bring about.
+    pub fn hidden_case(&self) -> Option<&'a Case> {
+        self.unclear.iter().find(|word| matches!(word, Word::Unknown(word) if word.splits || word.known > 0))?;
+        self.spec.when.iter().rfind(|case| case.any.starts_with('-') && super::is_grave(case.does.as_ref()))
     }
 
     /// Whether any condition of the list holds.

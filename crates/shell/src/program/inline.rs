@@ -56,7 +56,7 @@ impl Walker<'_> {
                 continue;
             }
             let length = rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len());
-            let (name, after) = rest.split_at(length.max(first.len_utf8()));
+            let (name, after) = rest.split_at(rest.ceil_char_boundary(length.max(1 + usize::from(first == '\\'))));
             let starts = STARTERS.contains(&name) || qualified.contains(&name) || (has_backticks && name == "exec");
             if starts && after.trim_start().starts_with(['(', '"', '\'']) {
                 self.started(after);

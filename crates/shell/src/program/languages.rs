@@ -63,7 +63,9 @@ impl Walker<'_> {
     }
 
     pub(super) fn sql(&mut self, call: &mut Call<'_>, query: &Word) {
-        if query.literal().is_some_and(sql_only_reads) {
+        let size =
+            call.arguments.operands.iter().map(|word| word.text().len() + 32).sum::<usize>() + query.text().len();
+        if !self.spend(size) || query.literal().is_some_and(sql_only_reads) {
             return;
         }
         let text = query.text().to_ascii_lowercase();

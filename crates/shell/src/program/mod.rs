@@ -103,12 +103,13 @@ impl Walker<'_> {
         }
 
         let leaf = arguments.spec;
-        let case = arguments.case(
-            arguments.unclear.iter().any(|word| matches!(word, Word::Unknown(word) if word.splits || word.known > 0)),
-        );
-        let does = case.and_then(|case| case.does.as_ref()).or(leaf.does.as_ref());
+        let case = arguments.case();
+        let mut does = case.and_then(|case| case.does.as_ref()).or(leaf.does.as_ref());
         let operands = case.and_then(|case| case.operands.as_ref()).or(leaf.operands.as_ref());
-        let say = case.and_then(|case| case.say.as_ref()).unwrap_or(&leaf.say);
+        let mut say = case.and_then(|case| case.say.as_deref()).unwrap_or(&leaf.say);
+        if let Some(hidden) = arguments.hidden_case().filter(|_| !is_grave(does)) {
+            (does, say) = (hidden.does.as_ref(), "");
+        }
         let inherited = arguments.path.iter().filter_map(|(_, spec)| spec.always.as_ref());
         let facts = inherited.chain(does).flat_map(|facts| &facts.list).collect();
         let mut call = Call { arguments, facts, at, effects: Vec::new() };
@@ -155,8 +156,11 @@ fn has_risky_options(spec: &Spec) -> bool {
 }
 
 /// Whether these facts hold a consequence that undo does not cover.
-fn is_grave(facts: &Facts) -> bool {
-    facts.list.iter().any(|(fact, _)| facts::external_kind(*fact).is_some() || *fact == Fact::Discards)
+fn is_grave(facts: Option<&Facts>) -> bool {
+    facts
+        .iter()
+        .flat_map(|facts| &facts.list)
+        .any(|(fact, _)| facts::external_kind(*fact).is_some() || *fact == Fact::Discards)
 }
 
 /// `tar xzf a` is `tar -xzf a`.
@@ -199,7 +203,7 @@ pub(crate) fn canonical(catalogue: &Catalogue, words: &[Word]) -> Canonical {
     let words = respelt(spec, words);
     let arguments = Arguments::parse(name, spec, &words);
     let given = arguments.options.iter().map(|given| (given.name.to_string(), given.value.as_deref().cloned()));
-    let implied = arguments.case(false).and_then(|case| case.implies.clone()).map(|name| (name, None));
+    let implied = arguments.case().and_then(|case| case.implies.clone()).map(|name| (name, None));
     let partial = arguments.unclear.iter().filter(|word| !word.prefix().is_empty());
     Canonical {
         path: arguments.path.iter().map(|(name, _)| (*name).to_owned()).collect(),

@@ -206,10 +206,13 @@ impl Walker<'_> {
     }
 
     /// The destination of `cp`, `mv` or `ln`, which may be a directory that the other operands go into.
-    fn copy_into(&self, call: &mut Call<'_>, destination: &Word) {
+    fn copy_into(&mut self, call: &mut Call<'_>, destination: &Word) {
         let sources: Vec<_> =
             call.arguments.operands.iter().filter(|word| !std::ptr::eq(**word, destination)).collect();
         let text = destination.text();
+        if !self.spend(sources.len() * (text.len() + 64)) {
+            return;
+        }
         let is_dir = text.ends_with('/')
             || matches!(text.rsplit('/').next(), Some("." | ".."))
             || std::path::Path::new(text) == self.home
@@ -245,7 +248,10 @@ impl Walker<'_> {
             _ if text.starts_with("s3://") || text.starts_with("gs://") => Effect::Network(Network::Unknown),
             _ if text.contains("://") => url(&word.after(if text.starts_with("git+") { 4 } else { 0 }), ""),
             Some(host) => url(&host.rsplit('@').next().unwrap_or(host).into(), "ssh"),
-            None if text.is_empty() && kind != Kind::Package && word.text().contains(':') => {
+            None if matches!(word, Word::Unknown(_))
+                && !text.contains('/')
+                && (kind == Kind::Destination || word.text().contains(':')) =>
+            {
                 Effect::Network(Network::Unknown)
             }
             None => match kind {

@@ -2,7 +2,11 @@
 
 #![cfg(test)]
 
+mod bash;
 mod catalogue;
+mod limits;
+mod rules;
+mod syntax;
 
 use toprope_shell::{Analysis, Catalogue, Context};
 
