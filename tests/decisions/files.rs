@@ -233,3 +233,19 @@ fn only_a_real_worktree_is_granted_its_git_directory() {
         &[(ASK, shell("cp x ../ws/.git/hooks/pre-commit")), (ASK, fs("read", "../ws/README.md"))],
     );
 }
+
+#[test]
+fn odd_paths_get_a_verdict() {
+    let desk = Desk::new("mode = 'plan'\n[rules]\ndeny = ['Read(*.pem)']");
+    desk.host(r#"ln -s "../outside/$(printf '\377')" link"#);
+    let long = "a/".repeat(100_000);
+    desk.requests(
+        &[],
+        &[
+            (ASK, shell("cat link")),
+            (DENY, fs("read", &long)),
+            (ALLOW, shell(&format!("cat {long}"))),
+            (DENY, shell(&format!("touch {long}"))),
+        ],
+    );
+}

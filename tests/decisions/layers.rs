@@ -40,6 +40,8 @@ fn a_project_can_only_tighten_until_its_exact_content_is_trusted() {
     assert_only_tightens(&desk, &[]);
     assert!(desk.cli(&["check", "--", "true"]).ok().stderr.contains("toprope trust"));
 
+    assert!(desk.cli(&["run", "--", "git", "push"]).exits(126).stderr.contains("toprope trust"));
+
     assert!(desk.cli(&["trust"]).ok().stdout.contains("AWS_*"));
     desk.lines(&[], &[(ALLOW, "git push"), (ALLOW, "cat ../other/a"), (DENY, "make")]);
     assert_eq!(desk.decide(&[], shell("true"))["grant"]["env"], json!(["AWS_*"]));

@@ -16,6 +16,7 @@ fn a_broken_policy_stops_everything_with_the_line_and_the_fix() {
         ("policy.toml", "[network]\nallow = ['a.test']", "'a.test'", "scheme"),
         ("policy.toml", "[filesystem]\nread = ['$HOME/a']", "'$HOME/a'", "`~/`"),
         ("policy.toml", "[limits]\ntimeout = '5'", "'5'", "with its unit"),
+        ("policy.toml", "[rules]\ndeny = [\"Bash(rm\\u0000)\"]", "\"Bash(rm\\u0000)\"", "invisible character"),
         ("policy.toml", "\nversion = 2", "2", "version 1"),
         ("permissions.json", "{\n\"allowedTools\": [\"bash\", 12]}", "12", "a rule in quotes"),
         ("permissions.json", "{\n\"skipPermissions\": \"true\"}", "\"true\"", "true or false"),

@@ -7,7 +7,7 @@ use toprope_policy::{Decision, Policy, Request, Verdict};
 
 use crate::approval::{InForce, Ledger, fingerprint};
 use crate::machine::Machine;
-use crate::setup::{Setup, Sources, extra_policy};
+use crate::setup::{Setup, Sources, piped_policy};
 use crate::store::Stored;
 use crate::{Error, Options};
 
@@ -16,7 +16,7 @@ pub struct Gate {
     options: Options,
     /// The directory that the options' paths start from.
     current: PathBuf,
-    extra: Option<String>,
+    piped: Option<String>,
     sources: Sources,
     cwd: PathBuf,
     pub(crate) policy: Policy,
@@ -29,22 +29,22 @@ impl Gate {
     /// Reads every layer of policy. A layer that cannot be read is an error. Nothing is written.
     pub fn open(options: Options) -> Result<Self, Error> {
         let current = std::env::current_dir().map_err(Error::io("find", "the current directory".as_ref()))?;
-        let extra = extra_policy(&options)?;
-        Self::load(options, current, extra)
+        let piped = piped_policy(&options)?;
+        Self::load(options, current, piped)
     }
 
-    fn load(options: Options, current: PathBuf, extra: Option<String>) -> Result<Self, Error> {
-        let Setup { policy, machine, cwd, project, mut sources } = Setup::new(&options, &current, extra.as_deref())?;
+    fn load(options: Options, current: PathBuf, piped: Option<String>) -> Result<Self, Error> {
+        let Setup { policy, machine, cwd, project, mut sources } = Setup::new(&options, &current, piped.as_deref())?;
         let state = &policy.dirs().state;
         let ledger = if sources.watch(&Ledger::path(state))? { Ledger::load(state)? } else { Ledger::default() };
         let grants = InForce::new(ledger, &policy);
-        Ok(Self { options, current, extra, sources, cwd, policy, machine, project, grants })
+        Ok(Self { options, current, piped, sources, cwd, policy, machine, project, grants })
     }
 
     /// Reads the policy and the grants again if they have changed. After an error, act on no decision until it succeeds.
     pub fn refresh(&mut self) -> Result<(), Error> {
         if self.sources.have_changed() {
-            *self = Self::load(self.options.clone(), self.current.clone(), self.extra.clone())?;
+            *self = Self::load(self.options.clone(), self.current.clone(), self.piped.clone())?;
         }
         Ok(())
     }

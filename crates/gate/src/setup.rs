@@ -92,8 +92,8 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    /// `extra` is the text of `options.policy`.
-    pub fn new(options: &Options, current: &Path, extra: Option<&str>) -> Result<Self, Error> {
+    /// `piped` is the text of `options.policy`, if that is no regular file.
+    pub fn new(options: &Options, current: &Path, piped: Option<&str>) -> Result<Self, Error> {
         let dirs = options.dirs.clone().map_or_else(user_dirs, Ok)?;
         let (workspace, repository) = workspace(options.workspace.as_deref(), current, &dirs)?;
         let git_dirs = repository.filter(Repository::points_back).map_or_else(Vec::new, |repository| {
@@ -148,9 +148,16 @@ impl Setup {
             let trusted = Trusted::load(&dirs.state)?.holds(&workspace, text);
             policy.add_layer(Layer::Project { trusted }, &path, text, &machine)?;
         }
-        if let Some((path, text)) = options.policy.as_ref().zip(extra) {
-            policy.add_layer(Layer::Option, path, text, &machine)?;
-            policy.guard(machine.resolve(&current.join(path), true).path);
+        if let Some(named) = &options.policy {
+            let path = current.join(named);
+            let text = match piped {
+                Some(text) => text.to_owned(),
+                None => sources
+                    .optional(&path)?
+                    .ok_or_else(|| Error::io("read the policy", named)(io::ErrorKind::NotFound.into()))?,
+            };
+            policy.add_layer(Layer::Option, named, &text, &machine)?;
+            policy.guard(machine.resolve(&path, true).path);
         }
 
         let mut overrides = options.overrides.clone();
@@ -164,12 +171,12 @@ impl Setup {
     }
 }
 
-/// The text of the policy that the options name. It may be a pipe, so it is read only once.
-pub(crate) fn extra_policy(options: &Options) -> Result<Option<String>, Error> {
+/// The text of the policy that the options name, if it comes through a pipe and so can be read only once.
+pub(crate) fn piped_policy(options: &Options) -> Result<Option<String>, Error> {
     let read = |path: &PathBuf| {
         File::open(path).and_then(files::bounded).and_then(files::text).map_err(Error::io("read the policy", path))
     };
-    options.policy.as_ref().map(read).transpose()
+    options.policy.as_ref().filter(|path| !path.is_file()).map(read).transpose()
 }
 
 fn program_files(dir: &Path, sources: &mut Sources) -> Result<Vec<PathBuf>, Error> {

@@ -135,6 +135,7 @@ impl fmt::Display for Approval {
 /// rules, which are the same for every action.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Scope {
+    #[serde(serialize_with = "crate::grant::lossy")]
     pub workspace: PathBuf,
     pub paths: Vec<PathGrant>,
     pub network: Vec<OriginGrant>,

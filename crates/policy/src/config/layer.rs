@@ -134,6 +134,7 @@ impl Merge<'_> {
             self.example(example)?;
         }
         if let Some(place) = self.held_back {
+            self.policy.awaits_trust = true;
             let warning = place.warning("this file is not trusted, so only its restrictions count");
             self.policy.notes.push(warning.help("read it, then run `toprope trust`"));
         }

@@ -130,6 +130,8 @@ pub struct Policy {
     contracts: std::collections::BTreeMap<String, Contract>,
     examples: Vec<Example>,
     notes: Vec<Diagnostic>,
+    /// The project's policy would loosen something if it were trusted.
+    pub(crate) awaits_trust: bool,
 }
 
 impl Policy {
@@ -161,6 +163,7 @@ impl Policy {
             contracts: Default::default(),
             examples: Vec::new(),
             notes: Vec::new(),
+            awaits_trust: false,
         }
     }
 

@@ -9,17 +9,24 @@ use serde::Serialize;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 pub struct Limits {
     /// Wall-clock time.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<u64>,
     /// Processes and threads alive at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub processes: Option<NonZeroU32>,
     /// Processors in use at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cpus: Option<NonZeroU32>,
     /// Processor time of any one process.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_time: Option<Duration>,
     /// The size of any one file.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub file_size: Option<u64>,
     /// Standard output and standard error together.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<u64>,
 }
 

@@ -36,6 +36,7 @@ impl Rights {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct PathGrant {
     /// Absolute, with links resolved.
+    #[serde(serialize_with = "lossy")]
     pub path: PathBuf,
     pub rights: Rights,
     /// A person named this very path, so it may be changed even if it is protected.
@@ -189,9 +190,10 @@ impl UserDirs {
         if beneath(path, &self.config).or(beneath(path, &self.state)).is_some() {
             return Some(Barrier::Toprope);
         }
-        let in_home = beneath(path, &self.home);
+        let rest = beneath(path, &self.home).unwrap_or(path);
+        let first = rest.as_os_str().as_encoded_bytes().first();
         protected::credential_stores()
-            .any(|store| beneath(in_home.unwrap_or(path), Path::new(store)).is_some())
+            .any(|store| store.as_bytes().first() == first && beneath(rest, Path::new(store)).is_some())
             .then_some(Barrier::Credentials)
     }
 }
@@ -207,6 +209,11 @@ pub fn beneath<'a>(path: &'a Path, root: &Path) -> Option<&'a Path> {
         _ => return None,
     };
     Some(Path::new(std::ffi::OsStr::from_bytes(rest)))
+}
+
+/// JSON has no way to spell a name that is not UTF-8.
+pub(crate) fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&path.to_string_lossy())
 }
 
 /// An absolute path without `.` and `..`, read as text: links are not followed.

@@ -11,7 +11,7 @@ use super::{Judge, remember};
 use crate::decision::{EffectKind, Undo, Verdict};
 use crate::host::Program;
 use crate::permit::Permit;
-use crate::rule::{CommandPattern, RuleSet, Subject, Via, base_name, quoted};
+use crate::rule::{CommandPattern, RuleSet, Subject, Via, base_name, push_word};
 
 /// How many of an unknown program's arguments are tried as the start of a command.
 const TAILS: usize = 64;
@@ -233,10 +233,12 @@ fn doubt(command: &Command) -> Option<&str> {
 
 /// A command's words, for a person.
 pub(super) fn shown(words: &[Word]) -> String {
-    let mut text = String::new();
+    let mut text = String::with_capacity(words.iter().map(|word| word.text().len() + 3).sum());
     for word in words {
-        text.push_str(if text.is_empty() { "" } else { " " });
-        text.push_str(&word.literal().map_or_else(|| word.to_string(), |literal| quoted([literal])));
+        match word.literal() {
+            Some(literal) => push_word(&mut text, literal),
+            None => text.extend([if text.is_empty() { "" } else { " " }, word.text()]),
+        }
     }
     shortened(text)
 }

@@ -27,7 +27,7 @@ use std::path::{Path, PathBuf};
 use toprope_shell::{Access, Context};
 
 use self::file::Use;
-use self::ruling::{Finding, Ruling};
+use self::ruling::{Finding, Ruling, Weight};
 use crate::config::Policy;
 use crate::decision::{Decision, EffectKind, Mode, Undo, Verdict};
 use crate::grant::PathGrant;
@@ -183,12 +183,17 @@ impl<'a> Judge<'a> {
             Some(approval) => format!("{}: {}", approval.consequence, ruling.why),
             None => format!("{}: {}", ruling::label(*kind, target), ruling.why),
         };
+        let mut remedy = ruling.remedy.clone().filter(|_| verdict != Verdict::Allow);
+        if self.policy.awaits_trust && verdict == Verdict::Ask && ruling.weight < Weight::Written {
+            let note = "what toprope.toml allows counts only after `toprope trust`";
+            remedy = Some(remedy.map_or(note.into(), |remedy| format!("{remedy}; {note}")));
+        }
         let mut decision = Decision {
             verdict,
             rule: ruling.rule.clone(),
             source: ruling.source.clone(),
             reason,
-            remedy: ruling.remedy.clone().filter(|_| verdict != Verdict::Allow),
+            remedy,
             mode: self.mode(),
             effects: Vec::with_capacity(self.findings.len()),
             approvals: Vec::new(),

@@ -1,6 +1,5 @@
 //! Patterns over commands. One that restricts sees through spelling; one that allows does not stretch.
 
-use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::path::Path;
 
@@ -210,12 +209,20 @@ fn has_operator(text: &str) -> bool {
 
 /// Words as a shell line, with quotes only where they are needed.
 pub fn quoted(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let mut line = String::new();
-    for word in words {
-        let word = word.as_ref();
-        let plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:=,+@%".contains(c));
-        let word = if plain { Cow::from(word) } else { format!("'{}'", word.replace('\'', r"'\''")).into() };
-        line.extend([if line.is_empty() { "" } else { " " }, &word]);
+    words.into_iter().fold(String::new(), |mut line, word| {
+        push_word(&mut line, word.as_ref());
+        line
+    })
+}
+
+/// Adds a word to a shell line.
+pub(crate) fn push_word(line: &mut String, word: &str) {
+    let is_plain =
+        |c: char| c.is_alphanumeric() || matches!(c, '-' | '_' | '.' | '/' | ':' | '=' | ',' | '+' | '@' | '%');
+    line.extend((!line.is_empty()).then_some(' '));
+    if !word.is_empty() && word.chars().all(is_plain) {
+        line.push_str(word);
+    } else {
+        line.extend(["'", &word.replace('\'', r"'\''"), "'"]);
     }
-    line
 }

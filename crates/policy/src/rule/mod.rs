@@ -9,7 +9,7 @@ pub(crate) mod wildcard;
 use serde_json::Value;
 
 pub use command::quoted;
-pub(crate) use command::{CommandPattern, Subject, base_name};
+pub(crate) use command::{CommandPattern, Subject, base_name, push_word};
 pub(crate) use path::Anchors;
 pub(crate) use path::{PathMatcher, Spelling};
 pub(crate) use set::RuleSet;
@@ -127,6 +127,15 @@ pub(crate) struct Parts<'a> {
 impl<'a> Parts<'a> {
     pub fn of(text: &'a str) -> Result<Self, RuleError> {
         let text = text.trim();
+        if let Some(hidden) = text
+            .chars()
+            .find(|c| (c.is_control() && !c.is_whitespace()) || matches!(c, '\u{200b}' | '\u{2060}' | '\u{feff}'))
+        {
+            return Err(RuleError::new(
+                format!("this rule holds the invisible character {}", hidden.escape_unicode()),
+                "delete it",
+            ));
+        }
         let (tool, rest) = text.split_at(text.find(['(', ':']).unwrap_or(text.len()));
         let tool = tool.trim_end();
         if tool.is_empty() || !tool.chars().all(|c| c.is_alphanumeric() || "_-.*".contains(c)) {

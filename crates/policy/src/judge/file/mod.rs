@@ -8,12 +8,15 @@ use toprope_shell::{Access, Effect, FileEffect, Target};
 
 use super::Judge;
 use super::command::{Cover, Step};
-use super::ruling::{Ruling, label};
+use super::ruling::{Ruling, label, never};
 use crate::decision::{EffectKind, Undo, Verdict};
 use crate::grant::{PathGrant, Rights, beneath, normalised, protected};
 use crate::host::{Ambient, Kind, Resolved};
 use crate::permit::{Operation, Permit};
 use crate::rule::Via;
+
+/// A directory and a relative path, each as long as the kernel takes.
+const LONGEST_PATH: usize = 2 * 4096;
 
 /// How a path is used.
 #[derive(Debug, Clone, Copy)]
@@ -156,6 +159,14 @@ impl<'a> Judge<'a> {
 
     /// Judges one use of an absolute path.
     pub(super) fn file(&mut self, written: &Path, usage: Use, cover: Option<&Cover<'_>>) {
+        if written.as_os_str().len() > LONGEST_PATH {
+            // A command's read just fails, but a caller might tidy the path up first.
+            if usage.via != Via::Command || usage.access != Access::Read {
+                let ruling = Ruling::builtin(Verdict::Deny, "invalid", "no path is that long");
+                self.record(EffectKind::Read, "a path".into(), false, ruling, |_| never("Use a path of over 8 KiB"));
+            }
+            return;
+        }
         let follow =
             usage.access != Access::Delete || usage.partial || written.as_os_str().as_encoded_bytes().ends_with(b"/");
         let Resolved { path, kind } = self.host.resolve(written, follow);
