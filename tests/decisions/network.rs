@@ -94,6 +94,12 @@ fn a_secret_cannot_be_sent_and_is_never_repeated() {
 }
 
 #[test]
+fn the_number_of_urls_is_bounded() {
+    let curl = |count| (0..count).fold("curl".to_owned(), |line, n| format!("{line} https://docs.example.test/{n}"));
+    Desk::new(POLICY).lines(&[], &[(ALLOW, &curl(1024)), (DENY, &curl(1025))]);
+}
+
+#[test]
 fn declared_origins_narrow_the_grant() {
     let desk = Desk::new(POLICY);
     let origins = |fields| desk.decide(&[], with(shell("make"), fields))["grant"]["network"].as_array().unwrap().len();

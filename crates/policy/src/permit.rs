@@ -9,7 +9,7 @@ use crate::grant::beneath;
 use crate::rule::{CommandPattern, Subject};
 
 /// What a permit lets an actor do to its target.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Operation {
     /// The target is the pattern of a `Bash` rule.
     #[serde(rename = "process.run")]
@@ -39,7 +39,7 @@ impl fmt::Display for Operation {
 }
 
 /// One operation on one target. A path stands for everything beneath it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Permit {
     pub operation: Operation,
     pub target: String,

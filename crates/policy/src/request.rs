@@ -13,6 +13,9 @@ use crate::tool::Tool;
 /// The largest request, in bytes.
 pub const SIZE_LIMIT: usize = 16 << 20;
 
+/// The most paths, URLs or credentials that a request may list.
+pub const LIST_LIMIT: usize = 1024;
+
 /// The capability that a request uses, with the fields that it cannot do without.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
@@ -126,7 +129,9 @@ impl Request {
     /// Checks that the request has what its capability needs.
     pub fn validate(&self) -> Result<(), InvalidRequest> {
         let has_nul = |text: &std::ffi::OsStr| text.as_encoded_bytes().contains(&0);
+        let longest = self.paths.len().max(self.urls().len()).max(self.credentials.len());
         let fault = match &self.action {
+            _ if longest > LIST_LIMIT => "it lists over 1,024 paths, URLs or credentials; split it up",
             Action::Argv(argv) if argv.first().is_none_or(|program| program.is_empty()) => "`argv` names no program",
             Action::Argv(argv) if argv.iter().any(|word| has_nul(word)) => "`argv` holds a NUL character",
             Action::Shell(line) if line.trim().is_empty() => "the command is empty",

@@ -4,6 +4,7 @@ mod ledger;
 mod pending;
 mod terminal;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -82,10 +83,10 @@ impl Question {
 
     /// What a lasting approval would save, if every consequence can be remembered.
     pub fn permits(&self) -> Option<Vec<&Permit>> {
-        let mut permits: Vec<&Permit> = Vec::new();
+        let (mut permits, mut seen) = (Vec::new(), HashSet::new());
         for approval in &self.approvals {
             let permit = approval.remember.as_ref()?;
-            permits.extend((!permits.contains(&permit)).then_some(permit));
+            permits.extend(seen.insert(permit).then_some(permit));
         }
         Some(permits)
     }

@@ -1,6 +1,6 @@
 //! Judges what a command goes on to do.
 
-use toprope_shell::{Effect, External, ExternalKind, Network};
+use toprope_shell::{Access, Effect, External, ExternalKind, Network};
 
 use super::command::{Cover, Step, shown};
 use super::ruling::{Ruling, Weight, label, never};
@@ -11,9 +11,11 @@ use crate::permit::{Operation, Permit};
 
 impl<'a> Judge<'a> {
     pub(super) fn effects(&mut self, step: &Step<'a, '_>) {
+        let reads_tree = |effect: &Effect| matches!(effect, Effect::File(file) if file.access == Access::Read && file.recursive && file.certain);
+        let copies = step.command.effects.iter().any(reads_tree);
         for effect in &step.command.effects {
             match effect {
-                Effect::File(file) => self.file_effect(file, step),
+                Effect::File(file) => self.file_effect(file, step, copies),
                 Effect::Network(network) => self.network(network, step),
                 Effect::Credential(service) => self.credential(service, step.cover.as_ref()),
                 Effect::External(external) => self.external(external, step),

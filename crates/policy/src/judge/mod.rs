@@ -54,6 +54,7 @@ impl Policy {
             seen: HashSet::new(),
             paths: Vec::new(),
             origins: Vec::new(),
+            urls: 0,
             changes: false,
             sends: false,
         };
@@ -75,6 +76,8 @@ struct Judge<'a> {
     /// What the effects add to the standing grant.
     paths: Vec<PathGrant>,
     origins: Vec<Origin>,
+    /// How many URLs have been judged.
+    urls: usize,
     /// Some effect changes something.
     changes: bool,
     /// Some effect can carry data off the machine.

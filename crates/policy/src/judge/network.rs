@@ -12,7 +12,7 @@ use crate::config::file::{Preset, Unlisted};
 use crate::decision::{EffectKind, Undo, Verdict};
 use crate::origin::{Address, OriginError};
 use crate::permit::{Operation, Permit};
-use crate::request::Action;
+use crate::request::{Action, LIST_LIMIT};
 use crate::rule::{Via, texts};
 
 /// The address of a git remote, unless it is a local path. Credentials that it holds are left out.
@@ -67,6 +67,12 @@ impl<'a> Judge<'a> {
     }
 
     pub(super) fn url(&mut self, url: &str, via: Via, step: Option<&Step<'a, '_>>) {
+        self.urls += 1;
+        if self.urls > LIST_LIMIT {
+            let ruling = Ruling::builtin(Verdict::Deny, "invalid", "split the request up");
+            return self
+                .record(EffectKind::Network, "more URLs".into(), false, ruling, |_| never("Use over 1,024 URLs"));
+        }
         let why = match Address::parse(url) {
             Ok(address) => {
                 return self.address(

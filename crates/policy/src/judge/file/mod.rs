@@ -4,7 +4,7 @@ mod steps;
 
 use std::path::{Path, PathBuf};
 
-use toprope_shell::{Access, Effect, FileEffect, Target};
+use toprope_shell::{Access, FileEffect, Target};
 
 use super::Judge;
 use super::command::{Cover, Step};
@@ -17,6 +17,8 @@ use crate::rule::Via;
 
 /// A directory and a relative path, each as long as the kernel takes.
 const LONGEST_PATH: usize = 2 * 4096;
+/// A pattern is tried on each parent of a path, so depth costs its square.
+const DEEPEST_PATH: usize = 256;
 
 /// How a path is used.
 #[derive(Debug, Clone, Copy)]
@@ -114,9 +116,9 @@ impl Touch<'_> {
 }
 
 impl<'a> Judge<'a> {
-    pub(super) fn file_effect(&mut self, effect: &FileEffect, step: &Step<'a, '_>) {
+    /// `copies` says that the command also reads a tree.
+    pub(super) fn file_effect(&mut self, effect: &FileEffect, step: &Step<'a, '_>, copies: bool) {
         let cover = step.cover.as_ref();
-        let has_source = |other: &Effect| matches!(other, Effect::File(file) if file.access == Access::Read && file.recursive && file.certain);
         // The workspace's parents exist in every sandbox, so passing through one needs no grant.
         let passes = |path: &Path| {
             matches!(step.subject.program, "cd" | "pushd")
@@ -127,7 +129,7 @@ impl<'a> Judge<'a> {
             recursive: effect.recursive,
             guess: !effect.certain,
             redirect: effect.redirect,
-            fills: effect.access == Access::Write && step.command.effects.iter().any(has_source),
+            fills: effect.access == Access::Write && copies,
             ..Use::new(effect.access, Via::Command)
         };
         match &effect.target {
@@ -159,16 +161,18 @@ impl<'a> Judge<'a> {
 
     /// Judges one use of an absolute path.
     pub(super) fn file(&mut self, written: &Path, usage: Use, cover: Option<&Cover<'_>>) {
-        if written.as_os_str().len() > LONGEST_PATH {
-            // A command's read just fails, but a caller might tidy the path up first.
+        let bytes = written.as_os_str().as_encoded_bytes();
+        if bytes.len() > LONGEST_PATH || bytes.iter().filter(|byte| **byte == b'/').count() > DEEPEST_PATH {
+            // The sandbox judges a command's reads anyway, and the word may be no path at all.
             if usage.via != Via::Command || usage.access != Access::Read {
-                let ruling = Ruling::builtin(Verdict::Deny, "invalid", "no path is that long");
-                self.record(EffectKind::Read, "a path".into(), false, ruling, |_| never("Use a path of over 8 KiB"));
+                let ruling = Ruling::builtin(Verdict::Deny, "invalid", "toprope does not judge such a path");
+                self.record(EffectKind::Read, "a path".into(), false, ruling, |_| {
+                    never("Use a path of over 8 KiB or 256 names")
+                });
             }
             return;
         }
-        let follow =
-            usage.access != Access::Delete || usage.partial || written.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let follow = usage.access != Access::Delete || usage.partial || bytes.ends_with(b"/");
         let Resolved { path, kind } = self.host.resolve(written, follow);
         let access = match (usage.access, kind) {
             (Access::Write, Kind::Missing) if !usage.exact && !usage.partial => Access::Create,
