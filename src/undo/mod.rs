@@ -17,7 +17,7 @@ use crate::output::{Failure, Outcome, say};
 /// The exit status when something stands in the way, though the input is right.
 const BLOCKED: u8 = 1;
 
-/// Which runs a command is about.
+// Which runs a command is about. A doc comment here would replace the command's own help.
 #[derive(clap::Args)]
 pub struct Selection {
     /// A run's ID, or the start of it [default: the last run here that changed files]

@@ -115,7 +115,10 @@ impl Difference<'_> {
     /// The git directory, if the path is one of git's own files there and means little to a reader.
     fn counted_under(&self) -> Option<&Path> {
         let (dir, role) = git::classify(&self.path).filter(|(dir, _)| dir.ends_with(".git"))?;
-        let is_notable = role == Role::Ref || self.path.ends_with("config") || self.path.starts_with(dir.join("hooks"));
+        let is_notable = role == Role::Ref
+            || self.path == dir
+            || self.path.ends_with("config")
+            || self.path.starts_with(dir.join("hooks"));
         (!is_notable || self.is_dir()).then_some(dir)
     }
 

@@ -36,7 +36,7 @@ pub fn classify(path: &Path) -> Option<(&Path, Role)> {
     Some((dir, role))
 }
 
-const AREAS: [&str; 4] = ["objects", "refs", "reftable", "logs"];
+const AREAS: [&str; 5] = ["objects", "refs", "reftable", "logs", "info"];
 
 /// `.git`, or a bare repository: a name that ends so, with git's layout directly beneath it.
 fn is_git_dir(dir: &Path, path: &Path) -> bool {

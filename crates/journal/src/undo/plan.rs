@@ -48,6 +48,7 @@ impl Plan {
         planner.spare_repositories()?;
         planner.spare_occupied_directories()?;
         planner.require_directories()?;
+        planner.note_closed_directories()?;
         Ok(planner.plan)
     }
 }
@@ -241,6 +242,19 @@ impl Planner<'_> {
                 self.plan.report.kept.push(dir.clone());
             }
             spared.insert(dir);
+        }
+        Ok(())
+    }
+
+    /// Working in a read-only directory means opening it for a moment. As a step it is on record, so its mode
+    /// comes back even if the undo is killed in that moment.
+    fn note_closed_directories(&mut self) -> Result<()> {
+        let steps = &self.plan.steps;
+        let parents = steps.keys().filter_map(|path| path.parent()).filter(|dir| !steps.contains_key(*dir));
+        for dir in parents.map(Path::to_owned).collect::<HashSet<_>>() {
+            if let Some(node) = self.look(&dir)?.filter(|node| node.is_dir() && node.mode & 0o700 != 0o700) {
+                self.plan.steps.insert(dir, Step { now: Some(node.clone()), wanted: Some(node), source: None });
+            }
         }
         Ok(())
     }
