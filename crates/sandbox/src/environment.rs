@@ -10,6 +10,9 @@ use toprope_policy::list;
 
 const ALLOWED: &str = include_str!("../data/environment.txt");
 
+/// Tells a program that it is contained.
+pub const MARK: &str = "TOPROPE_SANDBOX";
+
 pub type Variables = BTreeMap<OsString, OsString>;
 
 /// The part of the caller's environment that a command may see, and what the jail adds to it.
@@ -28,7 +31,7 @@ pub fn inside(outside: &Variables, cwd: &Path, grant: &Grant) -> Variables {
     }
     variables.insert("HOME".into(), grant.dirs.home.clone().into());
     variables.insert("PWD".into(), cwd.into());
-    variables.insert("TOPROPE_SANDBOX".into(), "jail".into());
+    variables.insert(MARK.into(), "jail".into());
     variables
 }
 

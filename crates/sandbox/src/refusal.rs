@@ -41,6 +41,13 @@ impl Objection {
         Self { rule: rule.to_string(), reason: reason.to_string(), remedy: None }
     }
 
+    /// From a message of the form "reason; remedy".
+    pub fn with_remedy(rule: &str, message: impl Display) -> Self {
+        let message = message.to_string();
+        let (reason, remedy) = message.rsplit_once("; ").unwrap_or((&message, "remove that cause"));
+        Self::new(rule, reason).unless(remedy)
+    }
+
     pub fn unless(self, remedy: impl Display) -> Self {
         Self { remedy: Some(remedy.to_string()), ..self }
     }

@@ -49,17 +49,53 @@ pub enum Attribute {
 
 #[derive(Debug)]
 pub enum Call {
-    Open { at: At, flags: OFlags, mode: u32, resolve: ResolveFlags },
-    Truncate { at: At, length: i64 },
-    MakeDirectory { at: At, mode: u32 },
-    MakeNode { at: At, mode: u32 },
-    Symlink { text: Vec<u8>, at: At },
-    Link { from: Subject, to: At },
-    Remove { at: At, directory: bool },
-    Rename { from: At, to: At, flags: RenameFlags },
+    Open {
+        at: At,
+        flags: OFlags,
+        mode: u32,
+        resolve: ResolveFlags,
+    },
+    Truncate {
+        at: At,
+        length: i64,
+    },
+    MakeDirectory {
+        at: At,
+        mode: u32,
+    },
+    MakeNode {
+        at: At,
+        mode: u32,
+    },
+    Symlink {
+        text: Vec<u8>,
+        at: At,
+    },
+    Link {
+        from: Subject,
+        to: At,
+    },
+    Remove {
+        at: At,
+        directory: bool,
+    },
+    Rename {
+        from: At,
+        to: At,
+        flags: RenameFlags,
+    },
     Set(Subject, Attribute),
-    Bind { socket: i32, address: Vec<u8> },
-    Connect { address: Vec<u8> },
+    Bind {
+        socket: i32,
+        address: Vec<u8>,
+    },
+    /// Reading or setting the resource limits of a process other than the caller.
+    Limit {
+        process: i32,
+    },
+    Connect {
+        address: Vec<u8>,
+    },
 }
 
 type Decoder = fn(&Args) -> Result<Call>;
@@ -100,6 +136,7 @@ const EVERYWHERE: &[(c_long, Decoder)] = &[
     (libc::SYS_lremovexattr, |a| Ok(Call::Set(a.subject(false)?, a.remove_extended()?))),
     (libc::SYS_fremovexattr, |a| Ok(Call::Set(a.descriptor()?, a.remove_extended()?))),
     (libc::SYS_bind, |a| Ok(Call::Bind { socket: a.int(0), address: a.address()? })),
+    (libc::SYS_prlimit64, |a| Ok(Call::Limit { process: a.int(0) })),
     (libc::SYS_connect, |a| Ok(Call::Connect { address: a.address()? })),
 ];
 
@@ -135,12 +172,13 @@ pub fn trapped() -> impl Iterator<Item = c_long> {
     EVERYWHERE.iter().chain(LEGACY).map(|(number, _)| *number)
 }
 
-/// Which argument has the flags, for the calls that are trapped only when [`WRITING`].
-pub fn flags_argument(number: c_long) -> Option<u32> {
+/// For a call that is trapped only if an argument has one of some bits: which argument, and the bits.
+pub fn condition(number: c_long) -> Option<(u32, u32)> {
     match number {
-        libc::SYS_openat => Some(2),
+        libc::SYS_openat => Some((2, WRITING.bits())),
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_open => Some(1),
+        libc::SYS_open => Some((1, WRITING.bits())),
+        libc::SYS_prlimit64 => Some((0, u32::MAX)),
         _ => None,
     }
 }

@@ -15,6 +15,8 @@ use crate::error::errno;
 
 /// The kernel's own "a signal came": it runs the handler, and then restarts the call or fails it.
 const ERESTARTSYS: Errno = Errno::from_raw_os_error(512);
+/// Each holds a thread and descriptors that the broker needs for its checks.
+const MOST_WAITING: usize = 128;
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Open {
@@ -24,6 +26,9 @@ pub struct Open {
 
 impl Open {
     pub fn start(self, listener: Arc<Listener>, trap: Trap) -> Result<()> {
+        if Arc::strong_count(&listener) > MOST_WAITING {
+            return Err(Errno::NFILE);
+        }
         let answer = move || super::reply(&listener, &trap, self.wait(&listener, &trap));
         std::thread::Builder::new().spawn(answer).map(drop).map_err(errno)
     }

@@ -5,6 +5,7 @@
 //! A directory is inspected at the moment when it would gain the last of those entries.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
 use bstr::ByteSlice;
 use rustix::fs::FileType;
@@ -47,7 +48,16 @@ impl GitFile {
 }
 
 pub fn hook_names() -> impl Iterator<Item = &'static str> {
-    list::entries(include_str!("../../data/git-hooks.txt")).map(|(_, name)| name)
+    static NAMES: LazyLock<Vec<&str>> =
+        LazyLock::new(|| list::entries(include_str!("../../data/git-hooks.txt")).map(|(_, name)| name).collect());
+    NAMES.iter().copied()
+}
+
+/// Whether the last component of `path` can make a directory git's, or is one that git would load from it.
+pub fn is_pivotal(path: &Path) -> bool {
+    let Some(name) = path.file_name() else { return false };
+    let fixed = MARKERS.as_flattened().iter().copied().chain(SETTINGS.map(|(name, _)| name)).chain([".git", "hooks"]);
+    fixed.chain(hook_names()).any(|pivotal| name.eq_ignore_ascii_case(pivotal))
 }
 
 /// Whether `dir` is a git directory, or would be with one more entry.

@@ -44,6 +44,7 @@ impl Guards {
                 guards.rooted = guards.aliases.iter().map(|(alias, _)| alias.clone()).collect();
             }
         }
+        guards.aliases.extend(view.secret_links.iter().map(|link| (link.clone(), "the secret file that it leads to")));
         let home = &grant.dirs.home;
         if grant.paths.iter().any(|granted| beneath(&granted.path, home).or(beneath(home, &granted.path)).is_some()) {
             guards.others.extend(grant.dirs.sealed().chain(protected::login_files().map(|file| home.join(file))));

@@ -2,7 +2,7 @@
 //! lost, and performs the call itself.
 //!
 //! A call is left to continue only where Landlock would refuse it if its path were swapped for a
-//! workspace path meanwhile. That holds for opens and for sockets, and for nothing else.
+//! workspace path meanwhile. That holds for opens and for sockets, and for no other call on a path.
 
 mod attributes;
 pub mod call;
@@ -30,7 +30,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use rustix::event::{PollFd, PollFlags};
-use rustix::fs::Mode;
+use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Resource, Rlimit};
 use toprope_policy::grant::Grant;
@@ -46,7 +46,7 @@ use resolve::{Names, Walk};
 use crate::Ending;
 use crate::channel::{Account, Reporter};
 use crate::init::{Init, Requests};
-use crate::paths::Inode;
+use crate::paths::{self, Inode};
 use crate::refusal::Objection;
 use crate::view::View;
 
@@ -99,6 +99,8 @@ impl<'a, 'journal> Broker<'a, 'journal> {
         // The command has its own limits by now, and the broker holds descriptors on its behalf.
         let most = rustix::process::getrlimit(Resource::Nofile).maximum;
         rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+        let state = paths::from_root(&init.grant.dirs.state);
+        let turns = rustix::fs::openat(&host, state, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         Ok(Self {
             grant: init.grant,
             view: init.view,
@@ -107,7 +109,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
             ledger,
             host,
             requests,
-            names: Names::new()?,
+            names: Names::new(turns)?,
             unbrokered: init.view.unbrokered().map(Path::to_owned).collect(),
             callers: HashMap::new(),
             umask: None,
@@ -131,7 +133,9 @@ impl<'a, 'journal> Broker<'a, 'journal> {
                 Err(error) => return Err(error),
             };
             self.settle_staged(Some(trap.thread));
-            reply(&listener, &trap, self.handle(&trap));
+            let handled = self.handle(&trap);
+            self.names.end_turn();
+            reply(&listener, &trap, handled);
         }
     }
 
@@ -139,6 +143,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
     pub fn finish(mut self, ending: Ending) -> Account {
         let held = self.finish_staging();
         self.disarm_scripts();
+        self.names.end_turn();
         // After an error the ledger trusts less, never more.
         let _ = self.ledger.finish();
         let authored = self.finish_remarks();
@@ -152,6 +157,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
             Call::Open { at, flags, mode, resolve } => return self.open(caller, &at, flags, mode, resolve),
             Call::Bind { socket, address } => return self.bind(caller, socket, &address),
             Call::Connect { address } => return Ok(self.connect(caller, &address)),
+            Call::Limit { process } => return limit(process),
             Call::Truncate { at, length } => self.truncate(caller, &at, length),
             Call::MakeDirectory { at, mode } => self.make_directory(caller, &at, mode),
             Call::MakeNode { at, mode } => self.make_node(caller, &at, mode),
@@ -198,10 +204,17 @@ impl<'a, 'journal> Broker<'a, 'journal> {
         other.into_iter().chain([path]).try_for_each(|path| self.note_git_state(path))?;
         let recorded = Record::lock(self.record).before(change, path);
         recorded.map_err(|error| {
-            self.refuse(Objection::new("journal", &error).unless("do as that says, and run again"), "change", path);
+            self.refuse(Objection::with_remedy("journal", &error), "change", path);
             Errno::from_raw_os_error(error.errno())
         })
     }
+}
+
+/// The kernel would let the command lower the broker's resource limits, and so make its checks fail.
+fn limit(process: i32) -> Result<Reply> {
+    let dir = Path::new("/proc").join(process.to_string());
+    paths::lstat(&dir).map_err(|_| Errno::SRCH)?;
+    if resolve::process_of(&dir) == Some(resolve::Process::Commands) { Ok(Reply::Continue) } else { Err(Errno::PERM) }
 }
 
 fn is_deserted(listener: &Listener) -> bool {

@@ -3,17 +3,21 @@
 //! The broker then judges the place that the descriptor really is, and acts through the same descriptor.
 //! Nothing in the jail can move it in between, because moves also wait for the broker.
 
+use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, Stat, StatxFlags};
+use rustix::fs::{
+    AtFlags, CWD, FileType, FlockOperation, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, Stat, StatxFlags,
+};
 use rustix::io::{Errno, Result};
 
 use toprope_policy::grant::beneath;
 
 use super::call::{At, Subject};
 use super::caller::Caller;
+use super::git;
 use crate::paths::{self, Inode, MOST_LINKS};
 use crate::view::BLIND;
 
@@ -140,16 +144,39 @@ pub fn process_of(path: &Path) -> Option<Process> {
 }
 
 /// Tells the paths of the broker's own descriptors.
-pub struct Names(OwnedFd);
+pub struct Names {
+    descriptors: OwnedFd,
+    /// Whether git would load a file depends on the entries around it, which another run's broker may be changing.
+    /// So brokers take turns, by a lock on this, from when they meet such a name until the call is done.
+    turns: OwnedFd,
+    has_turn: Cell<bool>,
+}
 
 impl Names {
-    pub fn new() -> Result<Self> {
-        rustix::fs::openat(CWD, "/proc/self/fd", DIRECTORY, Mode::empty()).map(Self)
+    pub fn new(turns: OwnedFd) -> Result<Self> {
+        let descriptors = rustix::fs::openat(CWD, "/proc/self/fd", DIRECTORY, Mode::empty())?;
+        Ok(Self { descriptors, turns, has_turn: Cell::new(false) })
+    }
+
+    /// Returns whether it had to wait for the turn, so that what was seen before may be stale.
+    pub fn take_turn_for(&self, name: &Path) -> Result<bool> {
+        if self.has_turn.get() || !git::is_pivotal(name) {
+            return Ok(false);
+        }
+        rustix::fs::flock(&self.turns, FlockOperation::LockExclusive)?;
+        self.has_turn.set(true);
+        Ok(true)
+    }
+
+    pub fn end_turn(&self) {
+        if self.has_turn.take() {
+            let _ = rustix::fs::flock(&self.turns, FlockOperation::Unlock);
+        }
     }
 
     pub fn of(&self, file: impl AsFd) -> Result<PathBuf> {
         let number = rustix::path::DecInt::new(file.as_fd().as_raw_fd());
-        let text = rustix::fs::readlinkat(&self.0, number, Vec::with_capacity(256))?;
+        let text = rustix::fs::readlinkat(&self.descriptors, number, Vec::with_capacity(256))?;
         Ok(paths::of(text.as_bytes()).to_owned())
     }
 
@@ -157,6 +184,9 @@ impl Names {
     /// counts only if the same file is there in the jail.
     pub fn object(&self, file: OwnedFd) -> Result<Object> {
         let (stat, path) = (rustix::fs::fstat(&file)?, self.of(&file)?);
+        if self.take_turn_for(&path)? {
+            return self.object(file);
+        }
         let is_there = match paths::lstat(&path) {
             _ if path.is_relative() => false,
             Ok(there) => Inode::of(&there) == Inode::of(&stat),
@@ -263,6 +293,7 @@ impl<'a> Walk<'a> {
             None if trimmed.is_empty() => (b"/", b"."),
             None => (b"", trimmed),
         };
+        self.names.take_turn_for(paths::of(name))?;
         let links = self.links;
         let dir = match start {
             Some(start) if parent.is_empty() => start,

@@ -111,8 +111,8 @@ pub fn build(limits: &Limits) -> Code {
     let mut special: Vec<(c_long, Code)> = Vec::new();
     special.extend(ABSENT.iter().map(|&number| (number, give(fail(libc::ENOSYS)))));
     special.extend(FORBIDDEN.iter().map(|&number| (number, give(denied))));
-    special.extend(call::trapped().map(|number| match call::flags_argument(number) {
-        Some(index) => (number, any_bit(index, call::WRITING.bits(), BROKER)),
+    special.extend(call::trapped().map(|number| match call::condition(number) {
+        Some((index, bits)) => (number, any_bit(index, bits, BROKER)),
         None => (number, give(BROKER)),
     }));
     let one_of =

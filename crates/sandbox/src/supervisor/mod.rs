@@ -43,6 +43,9 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
     if job.streams.iter().any(is_directory) {
         return Err(Error::DirectoryStream);
     }
+    if job.env.contains_key(std::ffi::OsStr::new(environment::MARK)) {
+        return Err(Error::Nested);
+    }
     let variables = environment::inside(job.env, job.cwd, grant);
     let view = View::plan(job, grant, &variables)?;
     let cgroups = Cgroups::create(&grant.limits);

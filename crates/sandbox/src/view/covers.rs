@@ -152,6 +152,8 @@ impl Plan<'_> {
             Err(_) => Some(Cover::Hidden),
         };
         if let Some(cover) = cover {
+            let links = (real != path).then(|| paths::trace(path)).flatten().map(|trace| trace.links);
+            self.view.secret_links.extend(links.into_iter().flatten().map(|(link, _)| link));
             self.cover(&real, cover);
         }
     }

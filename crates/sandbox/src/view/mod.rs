@@ -71,6 +71,8 @@ pub struct View {
     nodes: BTreeMap<OsString, Node>,
     /// Entries of the workspace that are, or hold, protected names.
     pub guarded: Vec<PathBuf>,
+    /// Links by which a secret file was found. Without them the next run would not know it.
+    pub secret_links: Vec<PathBuf>,
     /// Where the user's git configuration looks for hooks.
     pub hook_paths: Vec<PathBuf>,
 }
