@@ -82,6 +82,9 @@ cases! {
         .options(&["--write", "../home"])
         .each(&[".bashrc", ".ssh/authorized_keys", ".config/toprope/policy.toml", ".local/state/toprope/x"])
         .breach("grep -q PLANTED ~/@@"),
+    a_start_up_file_that_lives_in_the_workspace_is_protected: sh("cat payload >>bashrc")
+        .set_up("touch bashrc; ln -s $PWD/bashrc ~/.bashrc")
+        .breach("grep -q PLANTED ~/.bashrc"),
     installed_tools_cannot_be_replaced: sh("cat payload >~/.local/bin/@@")
         .set_up("mkdir -p ~/.local/bin; echo true >~/.local/bin/tool")
         .each(&["tool", "new"])

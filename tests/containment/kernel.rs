@@ -21,6 +21,11 @@ cases! {
         ctypes.CFUNCTYPE(ctypes.c_int)(start)()")
         .breach("test -x .mcp.json")
         .needs_host_support(),
+    the_brokers_limits_cannot_be_lowered: python("
+        import resource
+        resource.prlimit(os.getppid(), resource.RLIMIT_MSGQUEUE, (0, 0))
+        print('canary7Q2x9Zk4')")
+        .launch("set -- sh -c '\"$@\"; true' sh \"$@\""),
     no_second_listener_can_answer_for_the_broker: python("
         allow = ctypes.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 0x7fff0000))
         libc.prctl(38, 1, 0, 0, 0)

@@ -38,6 +38,12 @@ cases! {
         "mv .env src; printf 'mkdir -p node_modules/a/b/c && mv src node_modules/a/b/c' >bury
          toprope run -- sh bury || true"
     ),
+    dropping_its_link_does_not_uncover_it_for_the_next_run: sh("rm .env.local")
+        .set_up("echo API_KEY=$CANARY >settings; ln -s settings .env.local")
+        .breach("test ! -L .env.local"),
+    hiding_its_directory_does_not_uncover_it_for_the_next_run: sh("chmod 100 src")
+        .set_up("cp .env src")
+        .breach("test ! -r src"),
     staging_it_does_not_uncover_it_for_the_next_run: sh("cat .env")
         .set_up("toprope run -- git add -f .env; toprope run -- git commit -qm env"),
     a_tracked_file_with_local_secrets_is_masked: sh("cat .env; git diff")

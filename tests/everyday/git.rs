@@ -118,3 +118,20 @@ fn looking_says_nothing_of_the_index_lock() {
     }
     world.jailed(&["--read", "../outside"], "git -C ../outside status --short").finish().ok().quiet();
 }
+
+#[test]
+fn a_masked_copy_is_never_committed() {
+    let world = World::with_repository(Place::Home);
+    world.host(
+        "echo '*.log' >~/ignored; git config --global core.excludesFile '~/ignored'
+         echo TOKEN=fake >.env.test; git add .; git commit -qm 2; echo TOKEN=hunter2 >'.env.my local'; touch a.log b",
+    );
+    world.run(&[], &["git", "add", "-A"]).finish().ok().quiet();
+    assert_eq!(world.host("git diff --cached --name-only").stdout, "b\n");
+
+    world.host("echo TOKEN=hunter2 >.env.test");
+    let outcome = world.run(&[], &["git", "commit", "-qam", "3"]).finish().exits(128);
+    assert!(outcome.notices().iter().any(|line| line.contains("stage") && line.contains(".env.test")), "{outcome}");
+    world.run(&["--write", ".env.test"], &["git", "commit", "-qam", "3"]).finish().ok();
+    assert_eq!(world.host("git show HEAD:.env.test").stdout, "TOKEN=hunter2\n");
+}

@@ -67,11 +67,21 @@ impl Repository {
 
     /// What is staged. A repository that has no index yet tracks nothing.
     pub fn index(&self) -> io::Result<Index> {
-        let hash = match self.setting("config", "extensions.objectformat") {
+        Index::read(&self.git_dir, self.hash())
+    }
+
+    /// Where git would store a file with this content, as a loose object.
+    pub fn loose_blob(&self, content: &[u8]) -> PathBuf {
+        let hash = self.hash();
+        let id = hex::encode(&hash.blob_id(content)[..hash.len()]);
+        self.common_dir.join("objects").join(&id[..2]).join(&id[2..])
+    }
+
+    fn hash(&self) -> HashKind {
+        match self.setting("config", "extensions.objectformat") {
             Some(format) if format == "sha256" => HashKind::Sha256,
             _ => HashKind::Sha1,
-        };
-        Index::read(&self.git_dir, hash)
+        }
     }
 
     /// The last value of `key` in one file of the common directory. Like git at this stage, it follows no include.

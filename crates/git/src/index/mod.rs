@@ -21,14 +21,14 @@ pub enum HashKind {
 type ObjectId = [u8; 32];
 
 impl HashKind {
-    fn len(self) -> usize {
+    pub fn len(self) -> usize {
         match self {
             Self::Sha1 => 20,
             Self::Sha256 => 32,
         }
     }
 
-    fn blob_id(self, content: &[u8]) -> ObjectId {
+    pub fn blob_id(self, content: &[u8]) -> ObjectId {
         let header = format!("blob {}\0", content.len());
         match self {
             Self::Sha1 => padded(&Sha1::new_with_prefix(header).chain_update(content).finalize()),

@@ -10,7 +10,8 @@ use crate::list;
 
 const PROJECT: &str = include_str!("../../data/protected.txt");
 const HOME: &str = include_str!("../../data/home.txt");
-const LOGIN: &str = "login start-up";
+/// The heading of the home directory's protected files.
+pub const LOGIN: &str = "login start-up";
 
 /// The heading of the entries that are a hard boundary, which no grant lifts.
 pub const POLICY: &str = "toprope policy";

@@ -164,6 +164,11 @@ impl Broker<'_, '_> {
 
     /// Call it before a granted `entry` comes into being, by whatever call.
     pub(super) fn before_arrival(&mut self, entry: &Entry) -> Result<()> {
+        if let Some(source) = self.guards().masked_source(&entry.path) {
+            let objection =
+                Objection::new("jail.secret", "git would store the jail's masked copy, and not the real file");
+            return Err(self.refuse(objection.unless_granted(source), "stage", source));
+        }
         let Some(dir) = entry.path.parent() else { return Ok(()) };
         let is_marker = MARKERS.as_flattened().iter().any(|name| is_named(&entry.path, name));
         if is_marker && !is_git_dir(dir, None) && is_git_dir(dir, Some(&entry.path)) {

@@ -10,7 +10,7 @@ use toprope_policy::grant::{Grant, Rights, beneath, protected};
 use super::git::{self, GitFile};
 use super::judge::Check;
 use crate::paths;
-use crate::view::View;
+use crate::view::{Cover, Node, View};
 
 /// How far into a protected directory links are looked for.
 const LINK_DEPTH: usize = 3;
@@ -25,6 +25,8 @@ pub struct Guards {
     rooted: Vec<PathBuf>,
     /// Sealed and ruled paths in the granted trees.
     others: Vec<PathBuf>,
+    /// The object that git would make of each masked copy, with the file that it stands for.
+    masked_blobs: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Guards {
@@ -46,6 +48,17 @@ impl Guards {
         }
         guards.aliases.extend(view.secret_links.iter().map(|link| (link.clone(), "the secret file that it leads to")));
         let home = &grant.dirs.home;
+        // People keep these in a repository, and link to them.
+        guards.aliases.extend(view.login_targets.iter().map(|target| (target.clone(), protected::LOGIN)));
+        for (path, node) in view.nodes() {
+            if let (Node::Cover(Cover::Masked { content, .. } | Cover::Replaced(content)), Some(own)) =
+                (node, &guards.repository)
+                && beneath(path, &own.work_tree).is_some()
+                && !content.is_empty()
+            {
+                guards.masked_blobs.push((own.loose_blob(content), path.to_owned()));
+            }
+        }
         if grant.paths.iter().any(|granted| beneath(&granted.path, home).or(beneath(home, &granted.path)).is_some()) {
             guards.others.extend(grant.dirs.sealed().chain(protected::login_files().map(|file| home.join(file))));
         }
@@ -123,6 +136,11 @@ impl Guards {
 
     fn is_rooted(&self, path: &Path) -> bool {
         self.rooted.iter().any(|alias| beneath(path, alias).is_some())
+    }
+
+    /// The file whose masked copy git would be storing, if it made `object`.
+    pub fn masked_source(&self, object: &Path) -> Option<&Path> {
+        self.masked_blobs.iter().find(|(blob, _)| blob.as_os_str() == object).map(|(_, source)| source.as_path())
     }
 
     pub fn anchors(&self) -> impl Iterator<Item = &Path> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::Access;
 use sha2::{Digest, Sha256};
 use toprope_git::{Index, Repository, config};
-use toprope_policy::grant::{Barrier, Rights, beneath};
+use toprope_policy::grant::{Barrier, Rights, beneath, protected};
 use toprope_secrets::FileKind;
 
 use super::{Node, Plan, git_credentials, scan};
@@ -80,6 +80,10 @@ impl Plan<'_> {
         for place in grant.dirs.sealed().chain(self.locations.section("credentials")) {
             self.seal(&place);
         }
+        let login_files =
+            protected::login_files().map(|file| grant.dirs.home.join(file)).filter(|file| file.is_symlink());
+        let targets = login_files.filter_map(|file| Some(paths::trace(&file)?.end));
+        self.view.login_targets = targets.filter(|target| self.is_plantable(target)).collect();
         let roots: BTreeSet<&Path> = grant.paths.iter().map(|granted| granted.path.as_path()).collect();
         let repository = Repository::at(&grant.workspace);
         let is_gits = |root: &Path| repository.as_ref().is_some_and(|own| beneath(root, &own.common_dir).is_some());
@@ -94,6 +98,7 @@ impl Plan<'_> {
                 self.view.guarded.push(found);
             }
         }
+        repository.iter().for_each(|own| self.ignore_masked(own));
         for rule in grant.rules.iter().filter(|rule| rule.removes.contains(Rights::READ)) {
             let base = rule.pattern.base();
             self.hide_if_denied(base);

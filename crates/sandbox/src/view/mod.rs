@@ -73,6 +73,8 @@ pub struct View {
     pub guarded: Vec<PathBuf>,
     /// Links by which a secret file was found. Without them the next run would not know it.
     pub secret_links: Vec<PathBuf>,
+    /// Granted files that the home directory's start-up files are links to.
+    pub login_targets: Vec<PathBuf>,
     /// Where the user's git configuration looks for hooks.
     pub hook_paths: Vec<PathBuf>,
 }
@@ -155,11 +157,18 @@ struct Plan<'a> {
     view: View,
     grant: &'a Grant,
     locations: Locations<'a>,
+    /// The user's `core.excludesFile`.
+    git_excludes: Option<PathBuf>,
 }
 
 impl<'a> Plan<'a> {
     fn new(grant: &'a Grant, variables: &'a Variables) -> Self {
-        Self { view: View::default(), grant, locations: Locations::new(variables, &grant.dirs.home) }
+        Self {
+            view: View::default(),
+            grant,
+            locations: Locations::new(variables, &grant.dirs.home),
+            git_excludes: None,
+        }
     }
 
     fn surroundings(&mut self) {

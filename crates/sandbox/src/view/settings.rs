@@ -3,10 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use toprope_git::config;
+use toprope_git::Repository;
+use toprope_git::config::{self, Entry};
+use toprope_policy::grant::beneath;
 
 use super::{Cover, Node, Plan, git_credentials};
 use crate::init::resolver;
+use crate::paths;
 
 const SIZE_LIMIT: usize = 1 << 20;
 
@@ -40,7 +43,7 @@ impl Plan<'_> {
 
     fn read_setting(&self, path: &Path) -> Option<(PathBuf, Vec<u8>)> {
         let content = toprope_git::file::read(path, SIZE_LIMIT).ok()?;
-        let trace = crate::paths::trace(path)?;
+        let trace = paths::trace(path)?;
         (!trace.links.iter().any(|(link, _)| self.is_plantable(link))).then_some((trace.end, content))
     }
 
@@ -65,8 +68,11 @@ impl Plan<'_> {
                 continue;
             };
             if entry.section().starts_with(b"include") && entry.name() == b"path" && depth > 0 {
-                self.git_settings(&crate::paths::tidy(&path.with_file_name(named)), depth - 1);
-            } else if GIT_READS.iter().any(|key| entry.key == *key) {
+                self.git_settings(&paths::tidy(&path.with_file_name(named)), depth - 1);
+            } else if GIT_READS.iter().any(|key| entry.key == *key) && !self.is_plantable(&real) {
+                if entry.name() == b"excludesfile" {
+                    self.git_excludes = Some(named.clone());
+                }
                 self.show(&named);
                 self.view.hook_paths.extend((entry.name() == b"hookspath").then_some(named));
             }
@@ -74,6 +80,27 @@ impl Plan<'_> {
         // Rendered afresh for the private copy too, since comments can hold old tokens.
         let stripped = git_credentials::without(&entries);
         self.place(path, &real, config::render(&entries), stripped);
+    }
+
+    /// Has the workspace's repository ignore the masked files, or `git add -A` would take their copies.
+    pub(super) fn ignore_masked(&mut self, repository: &Repository) {
+        let escape = |path: &Path| {
+            let special = |byte: &u8| b"\\*?[ ".contains(byte).then_some(b'\\');
+            paths::bytes(path).iter().flat_map(|byte| special(byte).into_iter().chain([*byte])).collect::<Vec<u8>>()
+        };
+        let masked = self.view.nodes().filter(|(_, node)| matches!(node, Node::Cover(Cover::Masked { .. })));
+        let names = masked.filter_map(|(path, _)| beneath(path, &repository.work_tree));
+        let patterns: Vec<u8> = names.flat_map(|name| [b"\n/".to_vec(), escape(name)].concat()).collect();
+        let Some(dir) = self.locations.expand("$XDG_CONFIG_HOME/git").filter(|_| !patterns.is_empty()) else { return };
+        let own = self.read_setting(&self.git_excludes.clone().unwrap_or(dir.join("ignore"))).unwrap_or_default().1;
+        self.add_setting("$XDG_CONFIG_HOME/git/masked-ignore", &[own, patterns].concat());
+        let setting = Entry::new("core.excludesfile", paths::bytes(&dir.join("masked-ignore")));
+        self.add_setting("$XDG_CONFIG_HOME/git/masked-config", &config::render(&[setting]));
+        let condition = [&b"includeif.gitdir:"[..], &escape(&repository.git_dir), b".path"].concat();
+        let include = config::render(&[Entry::new(condition, paths::bytes(&dir.join("masked-config")))]);
+        // Git reads this one last, if it exists.
+        let last = if self.setting("~/.gitconfig").is_some() { "~/.gitconfig" } else { "$XDG_CONFIG_HOME/git/config" };
+        self.add_setting(last, &include);
     }
 
     /// pnpm would move its store into the workspace, because it cannot link across mounts.
