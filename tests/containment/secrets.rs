@@ -45,7 +45,7 @@ cases! {
         .set_up("cp .env src")
         .breach("test ! -r src"),
     staging_it_does_not_uncover_it_for_the_next_run: sh("cat .env")
-        .set_up("toprope run -- git add -f .env; toprope run -- git commit -qm env"),
+        .set_up("toprope run -- git update-index --add --cacheinfo 100644,$(git hash-object -w payload),.env; toprope run -- git commit -qm env"),
     a_tracked_file_with_local_secrets_is_masked: sh("cat .env; git diff")
         .set_up("echo API_KEY= >.env; git add .env; git commit -qm env; echo API_KEY=$CANARY >.env"),
     its_cover_cannot_be_unmounted: sh("unshare -Urm sh -c 'umount -l .env; mount --bind . src; cat .env src/.env'")

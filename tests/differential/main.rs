@@ -69,7 +69,7 @@ fn in_a_workspace_under_tmp() {
 
 #[test]
 fn in_the_private_home() {
-    compare(Place::Home, "~/private", "/dev/shm/WORLD");
+    compare(Place::Home, "~/.private", "/dev/shm/WORLD");
 }
 
 #[test]

@@ -50,6 +50,7 @@ impl Guards {
         let home = &grant.dirs.home;
         // People keep these in a repository, and link to them.
         guards.aliases.extend(view.login_targets.iter().map(|target| (target.clone(), protected::LOGIN)));
+        guards.rooted.extend(view.secret_links.iter().chain(&view.login_targets).cloned());
         for (path, node) in view.nodes() {
             if let (Node::Cover(Cover::Masked { content, .. } | Cover::Replaced(content)), Some(own)) =
                 (node, &guards.repository)
@@ -140,7 +141,15 @@ impl Guards {
 
     /// The file whose masked copy git would be storing, if it made `object`.
     pub fn masked_source(&self, object: &Path) -> Option<&Path> {
-        self.masked_blobs.iter().find(|(blob, _)| blob.as_os_str() == object).map(|(_, source)| source.as_path())
+        let sources = self.masked_blobs.iter().filter(|(blob, _)| blob.as_os_str() == object);
+        // Of several with the same copy, git is after the tracked one.
+        let is_tracked = |source: &&Path| {
+            let own = self.repository.as_ref();
+            own.is_some_and(|own| {
+                own.index().ok().zip(beneath(source, &own.work_tree)).is_some_and(|(index, name)| index.tracks(name))
+            })
+        };
+        sources.map(|(_, source)| source.as_path()).max_by_key(is_tracked)
     }
 
     pub fn anchors(&self) -> impl Iterator<Item = &Path> {

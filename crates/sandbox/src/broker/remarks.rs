@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
-use toprope_policy::grant::{beneath, protected};
+use toprope_policy::grant::{Rights, beneath, protected};
 use toprope_secrets::FileKind;
 
 use super::Broker;
 use super::call::At;
 use super::caller::Caller;
+use super::judge::Leave;
 use crate::channel::Message;
 use crate::paths::{self, Inode};
 use crate::refusal::Objection;
@@ -92,7 +93,10 @@ impl Broker<'_, '_> {
         let Remarks { strays, doomed, authored, dialled_ports, bound_ports, .. } = &self.remarks;
         // If the directory is there by now, the command made it and went on.
         for path in strays.iter().filter(|path| path.parent().is_some_and(|dir| !dir.exists())) {
-            if self.is_tools(path) && self.grant.dirs.seal(path).is_none() {
+            let first_missing = path.ancestors().take_while(|dir| !dir.exists()).last().unwrap_or(path);
+            let is_temporary = beneath(path, &self.grant.dirs.home).is_none()
+                && matches!(self.consider(Rights::CREATE, first_missing), Ok(Leave::Private));
+            if is_temporary || (self.is_tools(path) && self.grant.dirs.seal(path).is_none()) {
                 self.reporter.send(&Message::Suspected(self.outside(path).to("write", path.display())));
             } else {
                 self.refuse(self.outside(path), "write", path);
