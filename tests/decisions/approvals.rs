@@ -60,6 +60,26 @@ fn an_approved_request_passes_once_and_only_as_it_was() {
 }
 
 #[test]
+fn what_is_approved_then_works() {
+    let desk = desk();
+    desk.policy("[filesystem]\nread = ['~/absent']\nwrite = ['~/absent/too']");
+    let table = [
+        ("echo a > ../outside/new", "test -s ../outside/new"),
+        ("echo b >> ../outside/note", "grep -x b ../outside/note"),
+        ("mkdir -p ../outside/x/y", "test -d ../outside/x/y"),
+        ("cp README.md .git/hooks/pre-commit", "test -s .git/hooks/pre-commit"),
+        ("echo a > .envrc", "test -s .envrc"),
+        ("sed -i s/a/b/ .envrc", "grep -x b .envrc"),
+        ("rm .envrc", "test ! -e .envrc"),
+    ];
+    for (line, proof) in table {
+        desk.cli(&["approve", &refused(&desk, &[], &["sh", "-c", line])]).ok();
+        desk.run(&[], &["sh", "-c", line]).finish().ok();
+        desk.host(proof);
+    }
+}
+
+#[test]
 fn a_denied_request_stays_refused() {
     let desk = desk();
     let id = refused(&desk, &[], &NEIGHBOUR);

@@ -110,6 +110,17 @@ fn an_approval_adds_only_the_thing_shown() {
 }
 
 #[test]
+fn leave_to_delete_is_no_leave_to_write() {
+    let desk = Desk::new("[filesystem]\nprotect = ['db']");
+    desk.host("touch .envrc db");
+    let gate = desk.gate();
+    let grant = gate.policy().grant(&gate.decide(&Request::shell("rm .envrc db; make")).grant.unwrap(), None);
+    for path in [".envrc", "db"].map(|name| desk.ws.join(name)) {
+        assert!(grant.permits(Rights::DELETE, &path).is_ok() && grant.permits(Rights::CREATE, &path).is_err());
+    }
+}
+
+#[test]
 fn revoking_a_grant_voids_the_tickets_that_rest_on_it() {
     let desk = Desk::new("mode = 'ask'");
     let mut gate = desk.gate();

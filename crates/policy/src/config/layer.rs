@@ -10,7 +10,7 @@ use super::file::{self, Entries, Filesystem, Network, PolicyFile, Rules};
 use super::{Authority, Example, Policy, Setting, pilotdeck};
 use crate::diagnostic::{Diagnostic, Place, Source};
 use crate::grant::{PathGrant, Rights, normalised};
-use crate::host::Host;
+use crate::host::{Host, Kind};
 use crate::origin::{OriginGrant, OriginPattern};
 use crate::request::Request;
 use crate::rule::{Anchors, Matcher, Parts, Rule, RuleError, Spelling};
@@ -51,7 +51,7 @@ impl Policy {
         self.layers.push((path.to_owned(), layer));
         let (workspace, home) = (self.workspace.clone(), self.dirs.home.clone());
         let anchors = Anchors { workspace: &workspace, home: &home, resolve: &|path| host.resolve(path, true).path };
-        Merge { policy: self, layer, source, anchors, held_back: None }.file(file)
+        Merge { policy: self, layer, source, anchors, host, held_back: None }.file(file)
     }
 }
 
@@ -60,6 +60,7 @@ struct Merge<'a> {
     layer: Layer,
     source: Arc<Source>,
     anchors: Anchors<'a>,
+    host: &'a dyn Host,
     /// The first entry that waits for trust.
     held_back: Option<Place>,
 }
@@ -241,7 +242,11 @@ impl Merge<'_> {
             };
             match refusal.or_else(linked) {
                 Some(why) => self.policy.notes.push(place.warning(format!("this has no effect: {why}"))),
-                None => self.policy.paths.push(self.setting(PathGrant { path, rights, named: true }, place)),
+                None => {
+                    // A sandbox insists on a named path, and an entry may be for one that this machine lacks.
+                    let named = self.host.resolve(&path, true).kind != Kind::Missing || self.policy.is_inside(&path);
+                    self.policy.paths.push(self.setting(PathGrant { path, rights, named }, place));
+                }
             }
         }
         for entry in protect {

@@ -124,6 +124,16 @@ impl Grant {
         self.names_for(Rights::CHANGE, path, root)
     }
 
+    /// Whether a person's grant lifts the protection of `root` for this change to `path`. Leave to delete something
+    /// covers the protected files in it, and is no leave to write any.
+    pub fn lifts(&self, needed: Rights, path: &Path, root: &Path) -> bool {
+        let deletes = |grant: &PathGrant| {
+            grant.named && grant.rights & Rights::CHANGE == Rights::DELETE && beneath(path, &grant.path).is_some()
+        };
+        self.names_for(Rights::CHANGE - Rights::DELETE, path, root)
+            || (needed & Rights::CHANGE == Rights::DELETE && self.paths.iter().any(deletes))
+    }
+
     fn names_for(&self, rights: Rights, path: &Path, root: &Path) -> bool {
         self.paths.iter().any(|grant| {
             grant.named
@@ -140,7 +150,12 @@ impl Grant {
         }
         for rule in self.rules.iter().filter(|rule| rule.removes.intersects(needed)) {
             if let Some(root) = rule.pattern.matched_root(path)
-                && !(rule.liftable && self.names_for(rule.removes, path, root))
+                && !(rule.liftable
+                    && self.names_for(
+                        if needed == Rights::DELETE { rule.removes } else { rule.removes - Rights::DELETE },
+                        path,
+                        root,
+                    ))
             {
                 return Err(Barrier::Rule { rule: rule.rule.clone(), liftable: rule.liftable });
             }
@@ -166,7 +181,7 @@ impl Grant {
         if found.what == protected::POLICY {
             return Err(Barrier::Toprope);
         }
-        if self.names(path, found.root) {
+        if self.lifts(needed, path, found.root) {
             return Ok(());
         }
         Err(Barrier::Protected { what: found.what.to_owned(), root: found.root.to_owned() })

@@ -32,10 +32,12 @@ impl Judge<'_> {
         let kept = |wanted: bool| if wanted && !frozen { Rights::all() } else { Rights::READ };
         let standing = kept(self.changes && request.paths.is_empty());
 
+        // Named, an entry under `delete` would reach the protected files beneath it.
+        let protects = |path| policy.protection(Rights::DELETE, path, Via::Command).is_some();
         let mut paths: Vec<_> =
             policy.roots.iter().map(|root| PathGrant { path: root.clone(), rights: standing, named: false }).collect();
         for entry in &policy.paths {
-            let PathGrant { path, rights, .. } = &entry.value;
+            let PathGrant { path, rights, named } = &entry.value;
             let typed = entry.by == Authority::Typed;
             // An ask rule outranks an entry in a file, so the entry must not lift it.
             let asked = || {
@@ -47,7 +49,7 @@ impl Judge<'_> {
             paths.push(PathGrant {
                 path: path.clone(),
                 rights: *rights & if typed { kept(true) } else { standing },
-                named: typed || !asked(),
+                named: typed || (*named && !asked() && (*rights != Rights::DELETE || protects(path))),
             });
         }
         let declared: Vec<_> =

@@ -8,7 +8,7 @@ use toprope_shell::{Access, FileEffect, Target};
 
 use super::Judge;
 use super::command::{Cover, Step};
-use super::ruling::{Ruling, label, never};
+use super::ruling::{Finding, Ruling, label, never};
 use crate::decision::{EffectKind, Undo, Verdict};
 use crate::grant::{PathGrant, Rights, beneath, normalised, protected};
 use crate::host::{Ambient, Kind, Resolved};
@@ -194,6 +194,15 @@ impl<'a> Judge<'a> {
         if (usage.guess || with_command) && restriction.is_none() && protection.is_none() {
             return;
         }
+        // `cp a b` may also mean `b/a`, which adds nothing if `b` itself is in question.
+        let parent = path.parent().map(Path::to_string_lossy);
+        let is_parents = |found: &Finding| {
+            found.changes_a_file() && found.approval.is_some() && Some(found.target.as_str()) == parent.as_deref()
+        };
+        if usage.guess && kind == Kind::Missing && restriction.is_none() && self.findings.last().is_some_and(is_parents)
+        {
+            return;
+        }
         let is_plan = self.is_plan(&touch);
         let ordinary = if is_plan {
             Ruling::routine("plan-directory", "plans may be written here")
@@ -267,9 +276,11 @@ impl<'a> Judge<'a> {
         };
         if lacking || special || !contained {
             let rights = if special || lacking { rights } else { touch.needed };
-            self.paths.push(PathGrant { path: path.to_owned(), rights, named: special || vital });
+            // A sandbox insists on a named path, so one that is only read must exist.
+            let named = (special || vital) && (inside || touch.changes() || touch.kind != Kind::Missing);
+            self.paths.push(PathGrant { path: path.to_owned(), rights, named });
         }
-        if is_plan && touch.kind == Kind::Missing {
+        if lacking && touch.changes() && touch.kind == Kind::Missing {
             let absent = |parent: &&Path| self.host.resolve(parent, true).kind == Kind::Missing;
             let highest = path.ancestors().skip(1).take_while(absent).last();
             self.paths.extend(highest.map(|parent| PathGrant {

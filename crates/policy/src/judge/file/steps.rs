@@ -66,7 +66,12 @@ impl<'a> Judge<'a> {
         let exposed = usage.via != Via::Command || (touch.changes() && touch.inside);
         (exposed && touch.kind == Kind::File && self.host.is_secret_file(path)).then(|| Protection {
             rule: "secret-file",
-            why: "it holds secrets".into(),
+            why: if usage.via == Via::Command {
+                "it holds secrets, which the command could then read"
+            } else {
+                "it holds secrets"
+            }
+            .into(),
             root: path.to_owned(),
         })
     }
