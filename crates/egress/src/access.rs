@@ -1,0 +1,121 @@
+//! What the proxy is told, and what it asks. It enforces the answers and decides nothing itself.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use toprope_policy::origin::{Origin, OriginGrant};
+
+/// A run's network. A run without one has no `Access`.
+#[derive(Clone)]
+pub struct Access {
+    /// The origins known at the start. They say which protocol a port speaks; `warden` still decides.
+    pub listed: Vec<OriginGrant>,
+    /// Whether any `Pass` may be `opened`, so that the command must trust the run's authority.
+    pub opens_tls: bool,
+    /// Ports of the host's loopback that the command may connect to.
+    pub host_ports: Vec<u16>,
+    /// Unix sockets of the host that the command may connect to, with links resolved.
+    pub sockets: Vec<PathBuf>,
+    /// Ports of the jail that are served on the host's loopback.
+    pub publish: Vec<u16>,
+    pub warden: Arc<dyn Warden>,
+}
+
+/// The policy's side of the proxy. Calls come from many threads, and may block while a person is asked.
+pub trait Warden: Send + Sync {
+    /// Asked for each connection, before its name is looked up.
+    /// The scheme is `https` for TLS, `http` for plain HTTP, and otherwise the listed or usual one, or `tcp`.
+    fn admit(&self, origin: &Origin) -> Result<Pass, Denial>;
+
+    /// Whether `review` needs this request's body, which is then refused if it is over 1 MiB. Must not block.
+    fn needs_body(&self, request: &Request) -> bool;
+
+    /// Asked for each request to an origin whose pass is `opened`.
+    fn review(&self, request: &Request) -> Result<Terms, Denial>;
+
+    /// Hears of each connection as it happens. If this fails, the connection is not made.
+    fn record(&self, event: &Event) -> Result<(), Denial>;
+}
+
+/// Leave to connect to one origin.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Pass {
+    /// It may resolve to a private, loopback or link-local address.
+    pub private: bool,
+    /// It has rules or a secret, so each request is reviewed.
+    pub opened: bool,
+}
+
+/// Why something was refused. The command's user sees it, so it must hold no secret.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Denial {
+    pub rule: String,
+    pub reason: String,
+    /// Completes "To allow it, ". `None` where nothing allows it.
+    pub remedy: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Request<'a> {
+    pub origin: &'a Origin,
+    pub method: &'a str,
+    /// As it will be sent. One with a `.` or `..` segment, however it is encoded, was refused already.
+    pub path: &'a str,
+    pub query: Option<&'a str>,
+    /// Present in `review` if `needs_body` said so.
+    pub body: Option<&'a [u8]>,
+}
+
+/// The conditions on one allowed request.
+#[derive(Clone, Default)]
+pub struct Terms {
+    /// Names the rule in a refusal.
+    pub rule: String,
+    pub max_request: Option<u64>,
+    pub max_response: Option<u64>,
+    /// Media types such as `application/json` or `text/*`. Empty allows any.
+    pub response_types: Vec<String>,
+    /// Put in the request and removed from the response.
+    pub secrets: Vec<Secret>,
+}
+
+/// It takes its placeholder's place in its header, also within basic credentials.
+/// A request without that header gets one.
+#[derive(Clone)]
+pub struct Secret {
+    pub name: String,
+    pub placeholder: String,
+    pub value: String,
+    pub header: Header,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Header {
+    /// `Authorization: Bearer VALUE`
+    Bearer,
+    /// `Authorization: Basic base64(user:VALUE)`
+    Basic { user: String },
+    /// `NAME: VALUE`
+    Named(String),
+}
+
+/// Something that happened to a connection.
+#[derive(Debug, Clone, Copy)]
+pub struct Event<'a> {
+    /// An origin, `localhost:PORT` for a host port, or a socket's path.
+    pub target: &'a str,
+    pub stage: Stage<'a>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Stage<'a> {
+    /// By the warden, or by the proxy's own checks.
+    Refused(&'a Denial),
+    Allowed,
+    /// `secrets` names those that were sent over it.
+    Closed {
+        sent: u64,
+        received: u64,
+        secrets: &'a [String],
+    },
+}
