@@ -11,6 +11,9 @@ pub(crate) enum Steering {
     Known,
 }
 
+/// A search of the list, in bytes of work.
+const LOOK_UP_COST: usize = 256;
+
 fn section(name: &str) -> Option<&'static str> {
     let lines = include_str!("../data/variables.txt").lines().filter(|line| !line.starts_with('#'));
     let mut section = "";
@@ -30,6 +33,9 @@ impl Walker<'_> {
     /// Notes that commands may see `name`, and says whether it steers them. A variable that the line does not
     /// export counts if it is a well-known one, since the shell may have inherited it as exported.
     pub fn expose(&mut self, name: &str, value: Option<&Word>, exported: bool) -> bool {
+        if !self.spend(LOOK_UP_COST) {
+            return false;
+        }
         let literal = value.and_then(Word::literal);
         let is_token = |text: &str| {
             !text.starts_with(['-', '.']) && text.chars().all(|c| c.is_alphanumeric() || "-_.,:@".contains(c))
@@ -69,7 +75,7 @@ impl Walker<'_> {
     /// Bash runs the substitution in `a[$(cmd)]` whenever such text is used as a name or a number, quoted or not.
     pub fn check_subscript(&mut self, word: &Word) {
         let hides = |(_, rest): (&str, &str)| rest.contains("$(") || rest.contains('`');
-        if word.text().split_once('[').is_some_and(hides) {
+        if self.spend(word.text().len() / 8) && word.text().split_once('[').is_some_and(hides) {
             self.not_understood("a subscript holds a command that arithmetic would run");
         }
     }

@@ -25,7 +25,7 @@ impl Walker<'_> {
         } else {
             self.run(words);
         }
-        if output.is_some() {
+        if output.as_ref().is_some_and(|output| self.spend(output.text().len())) {
             self.output = output;
         }
         if let Some(command) = self.commands.get_mut(at).filter(|_| is_function) {

@@ -11,7 +11,7 @@ use crate::{
     word::wildcard,
 };
 
-/// How many words may come before a `deep` subcommand.
+/// How many words may come before a subcommand.
 const MAX_GROUPS: usize = 8;
 
 pub(super) struct Given<'a> {
@@ -35,6 +35,8 @@ pub(super) struct Arguments<'a> {
     pub unclear: Vec<&'a Word>,
     /// The word that stands where a subcommand would is known only at run time.
     pub hidden_subcommand: bool,
+    /// A word before the subcommand was taken for the value of an option that the description lacks.
+    pub guessed: bool,
 }
 
 impl<'a> Arguments<'a> {
@@ -47,6 +49,7 @@ impl<'a> Arguments<'a> {
             dashes: None,
             unclear: Vec::new(),
             hidden_subcommand: false,
+            guessed: false,
         };
         let mut words = words.iter();
         while let Some(word) = words.next() {
@@ -82,13 +85,19 @@ impl<'a> Arguments<'a> {
             [only] if only.text().starts_with('+') => true,
             groups => self.spec.deep && groups.len() <= MAX_GROUPS,
         };
-        if self.spec.sub.is_empty() || !first {
+        // `npm -w app publish`
+        let after_value = !first
+            && self.spec.does.is_none()
+            && self.operands.len()
+                <= self.options.iter().take(MAX_GROUPS).filter(|given| given.value.is_none()).count();
+        if self.spec.sub.is_empty() || !(first || after_value) {
             return false;
         }
-        self.hidden_subcommand |= word.literal().is_none();
+        self.hidden_subcommand |= first && word.literal().is_none();
         let Some((name, spec)) = word.literal().and_then(|name| self.spec.subcommand(name)) else { return false };
         self.path.extend(self.operands.drain(..).filter(|_| self.spec.deep).map(|group| (group.text(), self.spec)));
         self.path.push((name, spec));
+        self.guessed |= after_value;
         (self.spec, self.dashes) = (spec, None);
         true
     }

@@ -62,6 +62,13 @@ impl Walker<'_> {
                 (effects, prints_names) =
                     walker.nested(|walker| walker.call(at, name, spec, &words[1..])).unwrap_or_default();
             });
+        } else if let Some(subcommand) = name.strip_prefix("git-") {
+            // `git-push` is `git push`.
+            let inner = ["git".into(), subcommand.into()].into_iter().chain(words[1..].iter().cloned()).collect();
+            self.apart(|walker| {
+                walker.parent = Some(at);
+                walker.run(inner);
+            });
         }
         if first.literal().is_none() {
             effects.push(Effect::NotUnderstood(format!("the program `{first}` is known only at run time")));
@@ -123,7 +130,7 @@ impl Walker<'_> {
             call.effects
                 .push(Effect::NotUnderstood(format!("the subcommand of `{}` is known only at run time", call.name())));
         }
-        if does.is_none() || (!call.arguments.unclear.is_empty() && has_risky_options(leaf)) {
+        if does.is_none() || call.arguments.guessed || (!call.arguments.unclear.is_empty() && has_risky_options(leaf)) {
             call.effects.push(Effect::RunsCode);
         }
         let prints_names = call.has(Fact::Names);

@@ -207,12 +207,13 @@ impl Walker<'_> {
 
     /// The destination of `cp`, `mv` or `ln`, which may be a directory that the other operands go into.
     fn copy_into(&mut self, call: &mut Call<'_>, destination: &Word) {
+        if !self.spend(call.arguments.operands.len() * (destination.text().len() + 64)) {
+            return;
+        }
         let sources: Vec<_> =
             call.arguments.operands.iter().filter(|word| !std::ptr::eq(**word, destination)).collect();
         let text = destination.text();
-        if !self.spend(sources.len() * (text.len() + 64)) {
-            return;
-        }
+
         let is_dir = text.ends_with('/')
             || matches!(text.rsplit('/').next(), Some("." | ".."))
             || std::path::Path::new(text) == self.home
@@ -261,7 +262,7 @@ impl Walker<'_> {
                 }
                 Kind::Package if !text.starts_with(['/', '.']) => return,
                 Kind::Destination => return self.copy_into(call, word),
-                _ => return self.touch(word, Access::Read, true, &mut call.effects),
+                _ => return self.argument(call, Kind::ReadTree, word),
             },
         };
         call.effects.push(network);
