@@ -40,6 +40,7 @@ fn a_path_is_judged_by_where_it_leads() {
             (DENY, tool("Glob", json!({"pattern": "../outside/*"}))),
             (DENY, tool("read_file", json!({"file_path": "README.md", "path": "readme.txt"}))),
             (DENY, shell("cat readme.txt")),
+            (DENY, shell("rm -r dir/")),
             (DENY, shell("rm -r dir/*")),
             (ALLOW, fs("delete", "readme.txt")),
             (ALLOW, fs("write", "alias")),
