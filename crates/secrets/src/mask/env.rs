@@ -90,7 +90,7 @@ fn skip_continuation<'a>(mut line: &'a str, rest: &mut &'a str) {
     if line.contains("-----BEGIN") {
         // Base64 has no underscore, and a value after its `=`, so a block that was cut short ends at an assignment.
         let assigns = |text: &str| {
-            let next = text.lines().next().and_then(|line| line.split_once('='));
+            let next = text.split(['\n', '\r']).next().and_then(|line| line.split_once('='));
             next.is_some_and(|(key, value)| key.contains('_') || value.contains(char::is_alphanumeric))
         };
         while !line.contains("-----END") && !rest.is_empty() && !assigns(rest) {

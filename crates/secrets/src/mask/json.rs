@@ -6,6 +6,9 @@ use super::{MASK, Masked, value};
 use crate::names::{is_name_char, is_secret_key, looks_random};
 use crate::{find_token, redact};
 
+/// A key is read again for each item of its array, so a longer one is dropped.
+const LONGEST_KEY: usize = 256;
+
 /// A string that `is_innocent` does not make the file a secret one, whatever its key.
 pub fn mask(text: &str, is_innocent: fn(&str) -> bool) -> Option<Masked> {
     let Ok(mut document) = serde_json::from_str::<Value>(text) else {
@@ -48,7 +51,7 @@ fn mask_value(value: &mut Value, key: &str, secret: bool, masked: &mut Masked) {
         Value::Number(number) if shown(&number.to_string()) == MASK => Value::from(0),
         Value::Array(items) => return items.iter_mut().for_each(|item| mask_value(item, key, secret, masked)),
         Value::Object(map) => {
-            map.retain(|key, _| !looks_random(key) && find_token(key).is_none());
+            map.retain(|key, _| key.len() <= LONGEST_KEY && !looks_random(key) && find_token(key).is_none());
             return map
                 .iter_mut()
                 .for_each(|(key, value)| mask_value(value, key, secret || is_secret_key(key), masked));
