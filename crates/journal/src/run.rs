@@ -151,6 +151,6 @@ pub struct Change {
     pub after: Option<Node>,
     /// When the run first went to change it.
     pub at: Time,
-    /// The path did not change. It holds a file that another path lost, so undo can link to it or copy it.
+    /// The path did not change. It is kept because undo may need its file, to link to or to copy.
     pub bystander: bool,
 }

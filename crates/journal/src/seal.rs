@@ -111,7 +111,9 @@ impl Sealer<'_> {
         let lost = changes.iter().filter(|change| !change.bystander).filter_map(|change| change.before.as_ref());
         let needed: HashSet<_> = lost.filter(|node| node.is_file()).map(Node::inode).collect();
         changes.retain(|change| {
-            !change.bystander || change.before.iter().chain(&change.after).any(|node| needed.contains(&node.inode()))
+            !change.bystander
+                || change.before.iter().chain(&change.after).any(|node| needed.contains(&node.inode()))
+                || is_restamped(change)
         });
         for change in changes.iter().filter(|change| !change.bystander) {
             match (&change.before, &change.after) {
@@ -120,7 +122,7 @@ impl Sealer<'_> {
                 _ => summary.modified += 1,
             }
         }
-        if summary.changed() == 0 && summary.unsaved.is_empty() && external.is_empty() {
+        if changes.is_empty() && summary.unsaved.is_empty() && external.is_empty() {
             self.store.remove_run(self.key)?;
             return Ok(summary);
         }
@@ -216,4 +218,11 @@ impl Sealer<'_> {
             node.blob = self.tree.read(path).and_then(|file| saver.pack(self.store, file, node.stamp.size)).ok();
         }
     }
+}
+
+/// Whether a file was written again with the same bytes. An earlier run that only moved it knows it by its old stamp,
+/// so this run's copy may be the only one that its undo can find.
+fn is_restamped(change: &Change) -> bool {
+    let Some((before, after)) = change.before.as_ref().zip(change.after.as_ref()) else { return false };
+    before.blob.is_some() && before.stamp != after.stamp && git::classify(&change.path).is_none()
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::fs::XattrFlags;
 use toprope_journal::{OnConflict, Selector, Summary};
 
-use crate::scene::Scene;
+use crate::scene::{Scene, session};
 
 fn size(path: &Path) -> u64 {
     let entries = fs::read_dir(path).into_iter().flatten();
@@ -21,7 +21,7 @@ fn a_run_that_changes_nothing_leaves_nothing() {
     scene.put("file", "same");
     assert_eq!(scene.run("idle", |_| ()), Summary::default());
     let summary = scene.run("busy", |run| {
-        run.write("file", "same");
+        run.append("file", "");
         run.write("scratch", "x");
         run.remove("scratch");
     });
@@ -127,6 +127,18 @@ fn the_journal_stays_under_its_size_cap_and_keeps_the_newest_runs() {
     scene.undo().unwrap();
     assert_eq!(fs::read(scene.ws.join("large")).unwrap()[0], 49);
     assert_eq!(slow.seal().created, 1);
+}
+
+#[test]
+fn a_moved_file_that_is_rewritten_unchanged_can_still_be_moved_back() {
+    let scene = Scene::new();
+    scene.put("old", vec![b'x'; 300_000]);
+    let before = scene.snapshot();
+    scene.run("moves", |run| run.rename("old", "new"));
+    assert_eq!(scene.run("formats", |run| run.write("new", vec![b'x'; 300_000])).changed(), 0);
+    scene.run("edits", |run| run.write("new", "edited"));
+    scene.undo_as(&session("session"), OnConflict::Stop).unwrap();
+    assert_eq!(scene.snapshot(), before);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 
 use fastrand::Rng;
-use toprope_journal::{Error, OnConflict, Reason, Selector};
+use toprope_journal::{OnConflict, Selector};
 
 use crate::scene::{Broker, Scene, session};
 
@@ -91,13 +91,7 @@ fn runs_are_undone_one_by_one_or_as_a_session() {
             undone.unwrap_or_else(|error| panic!("seed {seed}, {call}: {error:?}"));
             assert_eq!(&scene.snapshot(), before, "seed {seed}, {call}");
         }
-        match scene.undo_as(&session("session"), OnConflict::Stop) {
-            // A large file that one run moved and another only touched cannot be told from an edited one.
-            Err(Error::Conflicts(found)) if found.iter().all(|conflict| conflict.reason == Reason::ContentGone) => {
-                scene.undo_as(&session("session"), OnConflict::Overwrite).unwrap()
-            }
-            undone => undone.unwrap_or_else(|error| panic!("seed {seed}: {error:?}")),
-        };
+        scene.undo_as(&session("session"), OnConflict::Stop).unwrap_or_else(|error| panic!("seed {seed}: {error:?}"));
         assert_eq!(&scene.snapshot(), original, "seed {seed}");
     }
 }
