@@ -8,6 +8,7 @@ mod options;
 mod output;
 mod policy;
 mod run;
+mod secret;
 mod trust;
 mod undo;
 
@@ -46,6 +47,8 @@ enum Command {
     Grants(grants::Args),
     /// Show, test or import policy
     Policy(policy::Args),
+    /// Store, list or remove the values of secrets
+    Secret(secret::Args),
     /// Accept the workspace's toprope.toml as it is now
     Trust(trust::Args),
 }
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
         Command::Deny(args) => approvals::deny(args),
         Command::Grants(args) => grants::main(args),
         Command::Policy(args) => policy::main(args),
+        Command::Secret(args) => secret::main(args),
         Command::Trust(args) => trust::main(args),
     };
     outcome.unwrap_or_else(output::Failure::report)

@@ -3,10 +3,12 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
+use toprope_gate::policy::origin::OriginPattern;
 use toprope_gate::policy::request::SIZE_LIMIT;
-use toprope_gate::policy::{Overrides, variable_name};
+use toprope_gate::policy::{NetworkOverrides, Overrides, secret_name, variable_name};
 use toprope_gate::{Action, Mode, Options, Request};
 
 use crate::output::Failure;
@@ -46,6 +48,21 @@ pub struct RequestArgs {
     /// Pass this environment variable in
     #[arg(long, value_name = "NAME", value_parser = variable_name)]
     env: Vec<String>,
+    /// Let the command connect to this origin, such as https://example.test
+    #[arg(long, value_name = "ORIGIN", value_parser = OriginPattern::parse)]
+    net: Vec<OriginPattern>,
+    /// Let the command use this secret of the policy
+    #[arg(long, value_name = "NAME", value_parser = secret_name)]
+    secret: Vec<String>,
+    /// Let the command connect to this port of the host's loopback
+    #[arg(long, value_name = "PORT")]
+    host_port: Vec<NonZeroU16>,
+    /// Let the command connect to this Unix socket of the host
+    #[arg(long, value_name = "PATH")]
+    socket: Vec<PathBuf>,
+    /// Serve this port of the command's on the host's loopback
+    #[arg(long, value_name = "PORT")]
+    publish: Vec<NonZeroU16>,
     /// Who asks, for rules and grants that are scoped to an actor
     #[arg(long, value_name = "NAME")]
     actor: Option<String>,
@@ -74,6 +91,13 @@ impl RequestArgs {
         let mut options = self.policy.options();
         let Overrides { read, write, env, .. } = &mut options.overrides;
         (*read, *write, *env) = (self.read.clone(), self.write.clone(), self.env.clone());
+        options.overrides.network = NetworkOverrides {
+            origins: self.net.clone(),
+            secrets: self.secret.clone(),
+            host_ports: self.host_port.clone(),
+            sockets: self.socket.clone(),
+            publish: self.publish.clone(),
+        };
         options
     }
 

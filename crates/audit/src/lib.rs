@@ -16,5 +16,5 @@ mod verify;
 pub use error::Error;
 pub use log::Log;
 pub use read::{Place, Stored};
-pub use record::{Call, Fields, Permission, Record, Recovery, Status, Timestamp, Tool};
+pub use record::{Call, Connection, Fields, Permission, Record, Recovery, Status, Timestamp, Tool};
 pub use verify::{Fault, FaultKind, Verification};

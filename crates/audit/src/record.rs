@@ -12,6 +12,7 @@ pub type Fields = serde_json::Map<String, serde_json::Value>;
 pub enum Record {
     Permission(Permission),
     Tool(Tool),
+    Connection(Connection),
     Recovery(Recovery),
 }
 
@@ -61,6 +62,31 @@ pub enum Status {
     Error,
 }
 
+/// Something that happened to a connection of a running command.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Connection {
+    #[serde(flatten)]
+    pub call: Call,
+    /// An origin, a port of the host's, or a socket's path.
+    pub origin: String,
+    pub verdict: String,
+    /// `opened`, `closed` or `refused`.
+    pub event: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_sent: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_received: Option<u64>,
+    /// The names of the secrets that were sent over it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
+    pub created_at: Timestamp,
+}
+
 /// The log's own note that it dropped the start of a record whose writer died.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -77,7 +103,7 @@ impl Record {
         let (extra, own): (_, &[&str]) = match self {
             Self::Permission(record) => (&record.extra, &["mode", "decision", "reason", "createdAt"]),
             Self::Tool(record) => (&record.extra, &["status", "errorCode", "startedAt", "completedAt", "durationMs"]),
-            Self::Recovery(_) => return None,
+            Self::Connection(_) | Self::Recovery(_) => return None,
         };
         extra.keys().map(String::as_str).find(|key| SHARED.contains(key) || own.contains(key))
     }

@@ -77,8 +77,8 @@ impl Refusal {
 
 /// A person's yes.
 pub(crate) struct Approved {
-    by: String,
-    duration: Duration,
+    pub by: String,
+    pub duration: Duration,
 }
 
 impl Gate {

@@ -33,12 +33,18 @@ pub enum Error {
     NoSuchContract { name: String, known: Vec<String> },
     #[error("a contract needs the journal to see and roll back changes; remove `journal.enabled = false`")]
     NoJournal,
-    #[error("nothing inside a sandbox can approve, revoke or trust; do it in a terminal of your own")]
+    #[error("nothing inside a sandbox can approve, revoke, trust or manage secrets; do it in a terminal of your own")]
     InSandbox,
     #[error("no request with the id `{0}` is waiting; `toprope approvals` lists those that are")]
     NoSuchRequest(String),
     #[error("no grant has the id `{0}`; `toprope grants list` lists them")]
     NoSuchGrant(String),
+    #[error("missing_api_key: the secret `{name}` has no usable value, so nothing ran: {why}")]
+    MissingSecret { name: String, why: String },
+    #[error("the value {0}; nothing was stored")]
+    BadSecret(&'static str),
+    #[error("no value is stored under `{0}`; `toprope secret list` lists the names")]
+    NoSuchSecret(String),
     #[error("{0}; approve it once instead")]
     OnlyOnce(&'static str),
     #[error("the change to {} cannot be applied: {why}. Run the command again, and drop this one with `toprope deny`", path.display())]

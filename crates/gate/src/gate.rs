@@ -35,6 +35,7 @@ impl Gate {
 
     fn load(options: Options, current: PathBuf, piped: Option<String>) -> Result<Self, Error> {
         let Setup { policy, machine, cwd, project, mut sources } = Setup::new(&options, &current, piped.as_deref())?;
+        crate::secrets::learn(&policy, &machine.search_path);
         let state = &policy.dirs().state;
         let ledger = if sources.watch(&Ledger::path(state))? { Ledger::load(state)? } else { Ledger::default() };
         let grants = InForce::new(ledger, &policy);

@@ -22,6 +22,8 @@ mod files;
 mod gate;
 pub mod held;
 mod machine;
+mod network;
+pub mod secrets;
 mod setup;
 mod store;
 mod text;

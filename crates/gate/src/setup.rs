@@ -161,7 +161,7 @@ impl Setup {
         }
 
         let mut overrides = options.overrides.clone();
-        for path in overrides.read.iter_mut().chain(&mut overrides.write) {
+        for path in overrides.read.iter_mut().chain(&mut overrides.write).chain(&mut overrides.network.sockets) {
             *path = dirs.absolute(path, current);
         }
         policy.add_overrides(&overrides, &machine)?;

@@ -7,7 +7,7 @@ use rustix::process::{Uid, getuid};
 use toprope_audit::{Call, Log};
 use toprope_policy::grant::Grant;
 use toprope_policy::tool::Tool;
-use toprope_policy::{Action, Decision, Request};
+use toprope_policy::{Action, Decision, Mode, Request};
 
 use crate::authorize::record;
 use crate::files::Stamp;
@@ -55,6 +55,7 @@ pub struct Authorized {
     /// `None` for an action that the caller performs itself.
     pub launch: Option<Launch>,
     pub grant: Grant,
+    pub mode: Mode,
     /// Its `ids.call` is always set.
     pub request: Request,
     /// The ids and the tool name of the `permission` record, for the `tool` record.
@@ -115,7 +116,14 @@ impl Gate {
             _ if !now.approvals.iter().all(was_approved) => "it needs an approval that it does not have",
             Some(scope) => {
                 let grant = self.policy.grant(scope, request.actor.as_deref());
-                return Ok(Authorized { launch: target.map(|(launch, _)| launch), grant, request, call, log });
+                return Ok(Authorized {
+                    launch: target.map(|(launch, _)| launch),
+                    grant,
+                    mode: now.mode,
+                    request,
+                    call,
+                    log,
+                });
             }
         };
         let refusal = Refusal::Void(why);

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::access::Access;
 use crate::grant::{Limits, PathGrant};
 use crate::origin::OriginGrant;
 use crate::permit::Permit;
@@ -139,6 +140,7 @@ pub struct Scope {
     pub workspace: PathBuf,
     pub paths: Vec<PathGrant>,
     pub network: Vec<OriginGrant>,
+    pub access: Access,
     pub env: Vec<String>,
     pub limits: Limits,
 }

@@ -102,7 +102,7 @@ impl Diagnostic {
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Place { source, span } = &self.place;
-        let snippet = Snippet::source(&source.text)
+        let snippet = Snippet::source(without_values(&source.text))
             .path(source.path.to_string_lossy())
             .annotation(AnnotationKind::Primary.span(span.clone()));
         let level = if self.is_error { Level::ERROR } else { Level::WARNING };
@@ -112,6 +112,20 @@ impl fmt::Display for Diagnostic {
 }
 
 impl std::error::Error for Diagnostic {}
+
+/// `text` with what follows each `value =` starred out, byte for byte, because it may be a secret.
+fn without_values(text: &str) -> String {
+    let hide = |line: &str| {
+        let after =
+            |(at, key): (usize, &str)| line[at + key.len()..].trim_start().strip_prefix('=').map(str::trim_start);
+        let Some(rest) = line.match_indices("value").find_map(after).filter(|rest| !rest.contains("${")) else {
+            return line.to_owned();
+        };
+        let length = rest.trim_end().len();
+        [&line[..line.len() - rest.len()], &"*".repeat(length), &rest[length..]].concat()
+    };
+    text.split_inclusive('\n').map(hide).collect()
+}
 
 /// "did you mean …?" for serde's "unknown field `a`, expected one of `b`, `c`".
 pub(crate) fn suggestion(message: &str) -> Option<String> {

@@ -3,6 +3,7 @@
 //! A [`Policy`] is built from the text of its layers, and turns a [`Request`] into a [`Decision`]. It learns about
 //! the machine only through a [`Host`](host::Host).
 
+pub mod access;
 mod config;
 mod decision;
 pub mod diagnostic;
@@ -17,7 +18,9 @@ pub mod request;
 mod rule;
 pub mod tool;
 
-pub use config::{Contract, Example, JournalTable, Layer, OverrideError, Overrides, Policy, file};
+pub use config::{
+    Contract, Example, JournalTable, Layer, NetworkOverrides, OverrideError, Overrides, Policy, file, secret_name,
+};
 pub use decision::{Approval, Decision, Effect, EffectKind, Mode, Scope, Undo, Verdict};
 pub use request::{Action, Request};
 pub use rule::quoted;

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::grant::beneath;
+use crate::origin::OriginPattern;
 use crate::rule::{CommandPattern, Subject};
 
 /// What a permit lets an actor do to its target.
@@ -74,6 +75,12 @@ impl Held {
 
     pub(crate) fn covers(&self, operation: Operation, target: &str) -> bool {
         self.permit.operation == operation && self.permit.target == target
+    }
+
+    /// The origin that it allows, if it is for one.
+    pub(crate) fn origin(&self) -> Option<OriginPattern> {
+        let is_exact = self.permit.operation == Operation::Connect && !self.permit.target.contains('*');
+        is_exact.then(|| OriginPattern::parse(&self.permit.target).ok())?
     }
 
     /// Its own path, if it covers this access. Leave to write a file is also leave to create it or add to it.

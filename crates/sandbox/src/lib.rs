@@ -37,6 +37,8 @@ pub struct Job<'a> {
     pub cwd: &'a Path,
     /// The caller's environment. The command gets only the allowed part.
     pub env: &'a BTreeMap<OsString, OsString>,
+    /// Values that are redacted from its output, which is then a pipe.
+    pub concealed: &'a [String],
     /// Standard input, output and error.
     pub streams: [BorrowedFd<'a>; 3],
     /// Pass the caller's signals on, and stop when the command stops, as a shell expects of its job.

@@ -4,16 +4,20 @@
 
 mod credentials;
 mod files;
+mod known;
 mod mask;
 mod names;
 mod redact;
+mod stream;
 mod tokens;
 mod url;
 
 pub use credentials::strip_credentials;
 pub use files::FileKind;
+pub use known::{find_known, find_secret, remember};
 pub use mask::{MASK, Masked, mask};
 pub use names::is_secret_key;
 pub use redact::{REDACTED, redact};
+pub use stream::StreamRedactor;
 pub use tokens::{Token, find_token};
 pub use url::strip_url_credentials;

@@ -4,16 +4,17 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::names::{is_boolean, is_name_char, is_secret_key, trailing_name};
-use crate::{find_token, url};
+use crate::{find_token, known, url};
 
 /// What stands in place of a secret.
 pub const REDACTED: &str = "[redacted]";
 
-/// `text` without well-known tokens, URL passwords, authorization headers, or values given to secret names.
+/// `text` without known values, well-known tokens, URL passwords, authorization headers, or values given to secret names.
 ///
 /// Shell syntax is never taken for a value, so a command cannot hide in a record behind `TOKEN=`.
 pub fn redact(text: &str) -> Cow<'_, str> {
-    let mut spans: Vec<_> = tokens(text).chain(url_passwords(text)).chain(named_values(text)).collect();
+    let mut spans: Vec<_> =
+        tokens(text).chain(url_passwords(text)).chain(named_values(text)).chain(known::spans(text)).collect();
     if spans.is_empty() {
         return Cow::Borrowed(text);
     }

@@ -2,7 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions, SpecialCodeIndex};
 
 use super::{Answer, Approver, Duration, Question, outside_sandbox, person};
@@ -40,6 +42,51 @@ impl Terminal {
         let mut line = [0; 4096];
         let length = self.0.read(&mut line)?;
         Ok(matches!(&line[..length].trim_ascii().to_ascii_lowercase()[..], b"y" | b"yes"))
+    }
+
+    /// Asks while a command runs, for at most a minute. The command can draw on this terminal and make it send short
+    /// replies, so a yes is the host's whole name: nobody types that for a question that they were not shown.
+    pub(crate) fn ask_beside_command(
+        &mut self,
+        question: &Question,
+        host: &str,
+        ended: &AtomicBool,
+    ) -> io::Result<Answer> {
+        let is_line_by_line =
+            |tty: &File| termios::tcgetattr(tty).is_ok_and(|modes| modes.local_modes.contains(LocalModes::ICANON));
+        // A program that reads each key has the terminal to itself.
+        if !is_line_by_line(&self.0) {
+            return Ok(Answer::Cancel);
+        }
+        let lasting = [("session", Duration::Session), ("always", Duration::Always)];
+        let lasting: Vec<_> = lasting.into_iter().filter(|(_, duration)| question.offers(*duration).is_ok()).collect();
+        let more: String = lasting.iter().map(|(word, _)| format!(", or `{host} {word}`")).collect();
+        termios::tcflush(&self.0, termios::QueueSelector::IFlush)?;
+        write!(
+            self.0,
+            "\ntoprope: {}\nTo allow it, type `{host}`{more} (default: deny) ",
+            question.lines().join("\n")
+        )?;
+        // The command may take the line first.
+        rustix::io::ioctl_fionbio(&self.0, true)?;
+        let mut line = [0; 4096];
+        for _ in (0..600).take_while(|_| !ended.load(Ordering::Relaxed)) {
+            let tenth = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+            let _ = rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&tenth));
+            let Ok(length) = self.0.read(&mut line) else { continue };
+            let typed = String::from_utf8_lossy(&line[..length]).to_lowercase();
+            return Ok(match typed.split_whitespace().collect::<Vec<_>>()[..] {
+                _ if !typed.ends_with('\n') || !is_line_by_line(&self.0) => Answer::Cancel,
+                [name] if name == host => Answer::Allow(Duration::Once),
+                [name, word] if name == host => lasting
+                    .iter()
+                    .find(|(own, _)| *own == word)
+                    .map_or(Answer::Cancel, |(_, long)| Answer::Allow(*long)),
+                [] | ["n" | "no" | "d" | "deny"] => Answer::Deny,
+                _ => Answer::Cancel,
+            });
+        }
+        writeln!(self.0).map(|()| Answer::Cancel)
     }
 
     fn converse(&mut self, question: &Question) -> io::Result<Answer> {

@@ -13,6 +13,7 @@ use toprope_sandbox::{Changes, Job, Outcome, Preview};
 pub use report::{Ending, Report};
 
 use crate::approval::excerpt;
+use crate::network::Supply;
 use crate::{Authorized, Error, Gate, Launch, Refusal, Ticket};
 
 /// How a command is connected to its caller.
@@ -75,18 +76,22 @@ impl Gate {
         authorized: &Authorized,
         launch: &Launch,
         execution: Execution,
-        beyond_undo: Vec<String>,
+        mut beyond_undo: Vec<String>,
         on_refusal: &mut dyn FnMut(&toprope_sandbox::Refusal),
         report: &mut Report,
     ) -> Result<(), Error> {
         let Execution { streams, foreground, dry_run } = execution;
-        let grant = &authorized.grant;
-        let env = &std::env::vars_os().collect();
-        let job = Job { program: &launch.program, argv: &launch.argv, cwd: &launch.cwd, env, streams, foreground };
+        let supply = Supply::prepare(self, authorized, launch, &execution)?;
+        let (grant, env, concealed) = (&*supply.grant, &supply.env, &supply.concealed);
+        let job =
+            Job { program: &launch.program, argv: &launch.argv, cwd: &launch.cwd, env, concealed, streams, foreground };
         let mut recorder =
             (!dry_run).then(|| self.recorder(&authorized.call, &authorized.request.summary())).transpose()?;
         let changes = recorder.as_mut().map_or(Changes::Previewed, Changes::Journalled);
         let outcome = toprope_sandbox::run(&job, grant, changes, on_refusal);
+        let (connections, problems) = supply.finish();
+        beyond_undo.extend(connections);
+        report.problems.extend(problems);
         // Even a jail that broke down may have changed files.
         match recorder.map(|mut recorder| recorder.seal(beyond_undo)).transpose() {
             Ok(summary) => report.changes = summary,

@@ -174,6 +174,7 @@ impl Report {
             Ending::Exited => Some(format!("exit_{}", self.exit_status)),
             Ending::Signalled { signal } => Some(format!("signal_{signal}")),
             Ending::Limited { limit, .. } => Some(format!("limit_{}", json!(limit).as_str().unwrap_or_default())),
+            Ending::Failed { error } if error.starts_with("missing_api_key") => Some("missing_api_key".into()),
             _ if self.exit_status == 127 => Some("not_found".into()),
             _ => Some("not_started".into()),
         }

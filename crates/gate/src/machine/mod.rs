@@ -1,6 +1,7 @@
 //! Answers the policy's questions about this machine. It only ever reads.
 
 mod git;
+mod outside;
 mod programs;
 mod resolve;
 
@@ -15,9 +16,10 @@ use toprope_policy::host::{Ambient, Host, Program, Resolved};
 use toprope_sandbox::{Shown, Surroundings};
 use toprope_secrets::FileKind;
 
+pub(crate) use self::outside::Asked;
+pub(crate) use self::programs::SearchPath;
 pub(crate) use self::resolve::resolve;
 
-use self::programs::SearchPath;
 use crate::files;
 
 /// More matches of one pattern than this are left to the sandbox.

@@ -3,6 +3,7 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::OnceLock;
 
 use rustix::fs::Access;
@@ -13,6 +14,7 @@ use super::resolve;
 
 const SYSTEM: [&str; 5] = ["/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"];
 
+#[derive(Clone)]
 pub struct SearchPath {
     dirs: Vec<PathBuf>,
     home: PathBuf,
@@ -67,6 +69,33 @@ impl SearchPath {
                 .find(|path| is_executable(path))
                 .map(|path| (name, path))
         })
+    }
+
+    /// Whether no sandbox can change this file, by its name or by where it leads.
+    pub fn is_out_of_reach(&self, path: &Path) -> bool {
+        !self.is_writable(path) && !self.is_writable(&resolve(path, None, true).path)
+    }
+
+    /// A command to run outside any sandbox, if its program is beyond a sandbox's reach. It starts in `/`, and gets no
+    /// variable that names a place where a sandbox can write, since it might load code from there.
+    pub fn outside(&self, argv: &[String]) -> Option<Command> {
+        let (name, arguments) = argv.split_first()?;
+        let dirs = || self.each().filter(|(_, trusted)| *trusted).map(|(dir, _)| dir);
+        let named =
+            name.strip_prefix("~/").map(|rest| self.home.join(rest)).or(name.starts_with('/').then(|| name.into()));
+        let on_path = || dirs().map(|dir| dir.join(name)).find(|path| !name.contains('/') && is_executable(path));
+        let mut command = Command::new(named.or_else(on_path).filter(|path| self.is_out_of_reach(path))?);
+        for (variable, value) in env::vars_os().filter(|(variable, _)| variable != "HOME") {
+            let value = value.to_string_lossy();
+            let mut words = value.split([':', '=', ' ', '"', '\'']).filter(|word| word.starts_with('/'));
+            if words.any(|word| !self.is_out_of_reach(Path::new(word)))
+                || self.writable.iter().any(|root| value.contains(&format!("{}/", root.display())))
+            {
+                command.env_remove(variable);
+            }
+        }
+        command.args(arguments).current_dir("/").env("PATH", env::join_paths(dirs()).ok()?);
+        Some(command)
     }
 
     pub(super) fn judge(&self, name: &str, cwd: &Path) -> Program {

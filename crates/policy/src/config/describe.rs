@@ -21,7 +21,7 @@ impl Display for Authority {
     }
 }
 
-fn list(
+pub(super) fn list(
     f: &mut fmt::Formatter<'_>,
     key: &str,
     items: impl Iterator<Item = (impl Display, impl Display)>,
@@ -30,7 +30,7 @@ fn list(
     if lines.is_empty() { Ok(()) } else { writeln!(f, "{key} = [\n{lines}]") }
 }
 
-fn word(f: &mut fmt::Formatter<'_>, key: &str, setting: &Setting<impl fmt::Debug>) -> fmt::Result {
+pub(super) fn word(f: &mut fmt::Formatter<'_>, key: &str, setting: &Setting<impl fmt::Debug>) -> fmt::Result {
     writeln!(f, "{key} = {}  # {}", toml_string(format!("{:?}", setting.value).to_lowercase()), setting.by)
 }
 
@@ -106,6 +106,7 @@ impl Display for Policy {
             list(f, key, entries.map(|entry| (&entry.value.origin, &entry.by)))?;
         }
         word(f, "unlisted", &self.unlisted)?;
+        self.write_network(f)?;
 
         if !self.env.is_empty() {
             writeln!(f, "\n[environment]")?;

@@ -8,7 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 
+use super::network::HttpTable;
+use super::secret::SecretTable;
 use super::undo::{ContractTable, JournalTable};
+use crate::access::Reach;
 use crate::grant::Limits;
 use crate::{Mode, Verdict};
 
@@ -31,6 +34,8 @@ pub struct PolicyFile {
     pub actors: BTreeMap<String, Rules>,
     pub filesystem: Filesystem,
     pub network: Network,
+    /// Rules on the requests to an origin.
+    pub http: Vec<HttpTable>,
     pub environment: Environment,
     pub limits: LimitsTable,
     pub plan: Plan,
@@ -39,8 +44,8 @@ pub struct PolicyFile {
     /// Contracts for `run --verify NAME` and `toprope verify NAME`.
     #[schemars(with = "BTreeMap<String, ContractTable>")]
     pub verify: BTreeMap<Spanned<String>, ContractTable>,
-    #[schemars(with = "BTreeMap<String, Secret>")]
-    pub secrets: BTreeMap<Spanned<String>, Secret>,
+    #[schemars(with = "BTreeMap<String, SecretTable>")]
+    pub secrets: BTreeMap<Spanned<String>, SecretTable>,
     /// Requests with the verdict that each must get. `toprope policy test` checks them.
     #[schemars(with = "Vec<Example>")]
     pub examples: Vec<Spanned<Example>>,
@@ -105,6 +110,9 @@ pub struct Filesystem {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Network {
+    /// The default is "none", or "allowlist" once something is listed.
+    #[schemars(with = "Option<Reach>")]
+    pub policy: Option<Spanned<Reach>>,
     /// Bare origins, such as `https://example.test:8443` or `https://*.example.test`.
     #[schemars(with = "Vec<String>")]
     pub allow: Entries,
@@ -179,19 +187,6 @@ pub struct Plan {
     /// Where `.md` files may be written. The default is `.toprope/plans`.
     #[schemars(with = "Option<String>")]
     pub directory: Option<Spanned<String>>,
-}
-
-/// A credential, and the origins that may receive it.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Secret {
-    /// A reference such as `${TRACKER_TOKEN}`.
-    pub value: String,
-    /// The variable that stands for it inside the sandbox.
-    pub env: Option<String>,
-    #[serde(default)]
-    #[schemars(with = "Vec<String>")]
-    pub origins: Entries,
 }
 
 /// A shell line or a request, with the verdict that it must get.

@@ -55,22 +55,22 @@ impl Policy {
     }
 }
 
-struct Merge<'a> {
-    policy: &'a mut Policy,
-    layer: Layer,
-    source: Arc<Source>,
-    anchors: Anchors<'a>,
+pub(super) struct Merge<'a> {
+    pub policy: &'a mut Policy,
+    pub layer: Layer,
+    pub source: Arc<Source>,
+    pub anchors: Anchors<'a>,
     host: &'a dyn Host,
     /// The first entry that waits for trust.
     held_back: Option<Place>,
 }
 
 impl Merge<'_> {
-    fn place<T>(&self, entry: &Spanned<T>) -> Place {
+    pub fn place<T>(&self, entry: &Spanned<T>) -> Place {
         self.source.at(entry.span())
     }
 
-    fn setting<T>(&self, value: T, place: Place) -> Setting<T> {
+    pub fn setting<T>(&self, value: T, place: Place) -> Setting<T> {
         Setting { value, by: Authority::File { place, managed: self.layer == Layer::Managed } }
     }
 
@@ -79,14 +79,14 @@ impl Merge<'_> {
     }
 
     /// Whether an entry that loosens the policy counts.
-    fn may_loosen(&mut self, place: &Place) -> bool {
+    pub fn may_loosen(&mut self, place: &Place) -> bool {
         if self.is_untrusted() {
             self.held_back.get_or_insert_with(|| place.clone());
         }
         !self.is_untrusted()
     }
 
-    fn overruled(&mut self, place: &Place, by: &Place) {
+    pub fn overruled(&mut self, place: &Place, by: &Place) {
         self.policy.notes.push(place.warning(format!("this has no effect: the managed policy is stricter ({by})")));
     }
 
@@ -118,9 +118,9 @@ impl Merge<'_> {
             }
         }
         for (name, secret) in file.secrets {
-            secret.origins.iter().try_for_each(|entry| self.origin(entry).map(drop))?;
-            self.unsupported(self.place(&name));
+            self.secret(&name, secret)?;
         }
+        file.http.into_iter().try_for_each(|table| self.http(table))?;
         if let Some(table) = file.journal.filter(|table| self.may_loosen(&self.place(table))) {
             let Policy { managed_journal, journal, .. } = &mut *self.policy;
             let merged = if self.layer == Layer::Managed { managed_journal } else { journal };
@@ -191,7 +191,7 @@ impl Merge<'_> {
     }
 
     /// A path with no wildcards.
-    fn path(&self, entry: &Spanned<String>) -> Result<PathBuf, Diagnostic> {
+    pub fn path(&self, entry: &Spanned<String>) -> Result<PathBuf, Diagnostic> {
         let text = entry.get_ref().trim();
         let text = text.strip_suffix("/**").or(text.strip_suffix("/*")).unwrap_or(text);
         if text.is_empty() || text.contains(['*', '\0']) || text.starts_with('$') {
@@ -261,16 +261,15 @@ impl Merge<'_> {
         Ok(())
     }
 
-    fn origin(&self, entry: &Spanned<String>) -> Result<OriginPattern, Diagnostic> {
+    pub fn origin(&self, entry: &Spanned<String>) -> Result<OriginPattern, Diagnostic> {
         OriginPattern::parse(entry.get_ref()).map_err(|error| {
             let help = "write a scheme, a host and perhaps a port, as in https://example.test:8443";
             self.place(entry).error(format!("this is not a bare origin: {error}")).help(help)
         })
     }
 
-    fn may_open_network(&mut self, place: &Place) -> bool {
-        let unlisted = &self.policy.unlisted;
-        match unlisted.by.place().filter(|_| unlisted.is_final() && self.layer != Layer::Managed).cloned() {
+    pub fn may_open_network(&mut self, place: &Place) -> bool {
+        match self.policy.network_lock().filter(|_| self.layer != Layer::Managed).cloned() {
             Some(by) => {
                 self.overruled(place, &by);
                 false
@@ -281,6 +280,7 @@ impl Merge<'_> {
 
     fn network(&mut self, table: Network, presets: Vec<Spanned<file::Preset>>) -> Result<(), Diagnostic> {
         self.policy.unlisted = self.unlisted(self.policy.unlisted.clone(), table.unlisted);
+        self.reach(table.policy);
         let marked = |list: Entries, private| list.into_iter().map(move |entry| (entry, private));
         for (entry, private) in marked(table.allow, false).chain(marked(table.private, true)) {
             let (origin, place) = (self.origin(&entry)?, self.place(&entry));
@@ -294,15 +294,10 @@ impl Merge<'_> {
                 self.policy.presets.push(self.setting(preset.into_inner(), place));
             }
         }
-        let ports = table.host_ports.iter().chain(&table.publish).map(Spanned::span);
-        if let Some(span) = ports.chain(table.sockets.iter().map(Spanned::span)).next() {
-            self.unsupported(self.source.at(span));
-        }
-        Ok(())
-    }
-
-    fn unsupported(&mut self, place: Place) {
-        self.policy.notes.push(place.warning("this has no effect: a sandbox has no network"));
+        let (host_ports, publish) = (self.ports(table.host_ports), self.ports(table.publish));
+        self.policy.network.host_ports.extend(host_ports);
+        self.policy.network.publish.extend(publish);
+        table.sockets.iter().try_for_each(|entry| self.socket(entry))
     }
 
     fn variable(&mut self, entry: &Spanned<String>) -> Result<(), Diagnostic> {

@@ -4,7 +4,9 @@ mod describe;
 pub mod file;
 mod layer;
 mod lint;
+mod network;
 mod pilotdeck;
+mod secret;
 mod undo;
 
 use std::path::{Path, PathBuf};
@@ -13,6 +15,8 @@ use toprope_shell::Catalogue;
 
 pub(crate) use describe::toml_string;
 pub use layer::Layer;
+pub use network::NetworkOverrides;
+pub use secret::secret_name;
 pub use undo::{Contract, JournalTable};
 
 use self::file::{Preset, Unlisted};
@@ -85,6 +89,7 @@ pub struct Overrides {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub env: Vec<String>,
+    pub network: NetworkOverrides,
     pub limits: Limits,
     /// Every command runs on a throwaway view, so what it would change in the workspace needs no approval.
     pub dry_run: bool,
@@ -97,6 +102,10 @@ pub enum OverrideError {
     Forbidden { path: PathBuf, why: String },
     #[error("the mode `{mode}` is looser than the managed policy allows ({place})")]
     Mode { mode: Mode, place: Place },
+    #[error("the managed policy lets no option open the network ({place})")]
+    Network { place: Place },
+    #[error("the policy has no [secrets.{0}] table; one in toprope.toml counts only after `toprope trust`")]
+    NoSuchSecret(String),
 }
 
 /// Everything that decides requests in one workspace. Add layers from the highest to the lowest.
@@ -118,6 +127,7 @@ pub struct Policy {
     pub(crate) outside: Setting<Unlisted>,
     pub(crate) origins: Vec<Setting<OriginGrant>>,
     pub(crate) unlisted: Setting<Unlisted>,
+    pub(crate) network: network::Settings,
     pub(crate) env: Vec<Setting<String>>,
     pub(crate) limits: Limits,
     pub(crate) dry_run: bool,
@@ -153,6 +163,7 @@ impl Policy {
             outside: Setting::default(),
             origins: Vec::new(),
             unlisted: Setting::default(),
+            network: Default::default(),
             env: Vec::new(),
             limits: Limits::default(),
             dry_run: false,
@@ -199,7 +210,7 @@ impl Policy {
         self.env.extend(overrides.env.iter().map(|name| Setting { value: name.clone(), by: Authority::Typed }));
         self.limits = self.limits.tightened(overrides.limits);
         self.dry_run = overrides.dry_run;
-        Ok(())
+        self.open_network(&overrides.network, host)
     }
 
     /// Why a path cannot be granted, if it cannot.
@@ -268,7 +279,8 @@ impl Policy {
             rule: "toprope's own policy".into(),
             liftable: false,
         });
-        let Scope { workspace, paths, network, env, limits } = scope.clone();
-        Grant { workspace, dirs: self.dirs.clone(), paths, rules: rules.chain(guards).collect(), network, env, limits }
+        let Scope { workspace, paths, network, access, env, limits } = scope.clone();
+        let rules = rules.chain(guards).chain(self.secret_file_rules()).collect();
+        Grant { workspace, dirs: self.dirs.clone(), paths, rules, network, access, env, limits }
     }
 }

@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::Access;
 use crate::origin::OriginGrant;
 
 pub use limits::{Limits, parse_duration, parse_size};
@@ -76,6 +77,7 @@ pub struct Grant {
     pub rules: Vec<PathRule>,
     /// Where it may connect.
     pub network: Vec<OriginGrant>,
+    pub access: Access,
     /// Variables passed through besides the built-in allowlist. A trailing `*` matches any ending.
     pub env: Vec<String>,
     pub limits: Limits,
@@ -108,6 +110,7 @@ impl Grant {
             paths,
             rules: Vec::new(),
             network: Vec::new(),
+            access: Access::default(),
             env: Vec::new(),
             limits: Limits::default(),
         }

@@ -7,7 +7,7 @@ use toprope_shell::{Access, Analysis, Command, Effect, Match, Role, Target, Word
 
 use super::file::Use;
 use super::ruling::{Ruling, Weight, label};
-use super::{Judge, remember};
+use super::{Judge, access, remember};
 use crate::decision::{EffectKind, Undo, Verdict};
 use crate::host::Program;
 use crate::permit::Permit;
@@ -71,6 +71,9 @@ impl<'a> Judge<'a> {
             let written = command.words.first().map_or("", Word::text);
             let program = command.program().map_or(Program::Trusted, |name| self.host.program(name, dir));
             let trusted = program == Program::Trusted;
+            if trusted && policy.secrets().next().is_some() {
+                self.needs.sole_program = access::sole_program(analysis).map(|name| base_name(name).to_owned());
+            }
             let name = match &program {
                 Program::Trusted if command.program().is_some() => base_name(written).into(),
                 Program::Other(path) if !written.contains('/') => path.to_string_lossy(),

@@ -97,7 +97,7 @@ impl<'a> Judge<'a> {
     }
 
     pub(super) fn preset(&self, preset: Preset) -> Option<Ruling> {
-        let setting = self.policy.presets.iter().find(|setting| setting.value == preset)?;
+        let setting = self.policy.in_force(&self.policy.presets).find(|setting| setting.value == preset)?;
         let rule = match preset {
             Preset::Github => "preset:github",
             Preset::Packages => "preset:packages",
@@ -108,9 +108,15 @@ impl<'a> Judge<'a> {
     pub(super) fn credential(&mut self, name: &str, cover: Option<&Cover<'_>>) {
         let ruling = self
             .permit(Operation::Credential, name)
+            .or_else(|| self.standing_secret(name))
             .or_else(|| cover.map(|cover| cover.ruling.clone()))
             .or_else(|| self.preset(Preset::Github).filter(|_| name == "github"))
             .unwrap_or_else(|| self.by_mode("it acts with your identity"));
+        let ruling = if self.policy.secret(name).is_some() {
+            ruling.remedy(|| format!("run again with --secret {name}, or set `always = true` under [secrets.{name}]"))
+        } else {
+            ruling
+        };
         self.record(EffectKind::Credential, name.to_owned(), false, ruling, |_| {
             let permit = Permit { operation: Operation::Credential, target: name.to_owned() };
             (label(EffectKind::Credential, name), Undo::NotNeeded, Some(permit))

@@ -10,6 +10,7 @@
 //!
 //! Plan mode and untrusted influence then tighten the result, and nothing loosens it.
 
+mod access;
 mod command;
 mod consequence;
 mod file;
@@ -54,6 +55,7 @@ impl Policy {
             seen: HashSet::new(),
             paths: Vec::new(),
             origins: Vec::new(),
+            needs: Default::default(),
             urls: 0,
             changes: false,
             sends: false,
@@ -76,6 +78,7 @@ struct Judge<'a> {
     /// What the effects add to the standing grant.
     paths: Vec<PathGrant>,
     origins: Vec<Origin>,
+    needs: access::Needs,
     /// How many URLs have been judged.
     urls: usize,
     /// Some effect changes something.
@@ -136,6 +139,7 @@ impl<'a> Judge<'a> {
         for name in &request.credentials {
             self.credential(name, None);
         }
+        self.implied_secrets();
         self.claims(cover.as_ref());
         self.outgoing_secret();
     }

@@ -8,6 +8,7 @@ use super::command::{Cover, Step};
 use super::file::Use;
 use super::ruling::{Ruling, label, never};
 use super::{Judge, remember};
+use crate::access::preset;
 use crate::config::file::{Preset, Unlisted};
 use crate::decision::{EffectKind, Undo, Verdict};
 use crate::origin::{Address, OriginError};
@@ -99,8 +100,11 @@ impl<'a> Judge<'a> {
         self.record(EffectKind::Network, target, false, Ruling::hard("hard:url", why), |_| never(&consequence));
     }
 
-    /// `unlisted = "deny"`, as a ruling.
-    fn closed(&self) -> Option<Ruling> {
+    /// `policy = "none"` or `unlisted = "deny"`, as a ruling.
+    pub(super) fn closed(&self) -> Option<Ruling> {
+        if let Some(offline) = self.policy.offline() {
+            return Some(Ruling::set(Verdict::Deny, "network.policy", "the network policy is `none`", offline));
+        }
         let unlisted = &self.policy.unlisted;
         (unlisted.value == Unlisted::Deny)
             .then(|| Ruling::set(Verdict::Deny, "network.unlisted", "unlisted origins are denied", unlisted))
@@ -118,21 +122,26 @@ impl<'a> Judge<'a> {
         }
 
         let host = origin.host().to_string();
-        let open = !policy.unlisted.is_final();
+        let online = policy.offline().is_none();
+        let open = online && !policy.unlisted.is_final();
         let listed = || {
-            let entry = policy.origins.iter().find(|entry| entry.value.origin.matches(origin))?;
+            let entry = policy.in_force(&policy.origins).find(|entry| entry.value.origin.matches(origin))?;
             Some(Ruling::set(Verdict::Allow, "network.allow", "the origin is listed", entry))
         };
-        let on_github = origin.scheme() == "https"
-            && origin.has_usual_port()
-            && ["github.com", "api.github.com"].contains(&host.as_str());
+        let on_github = || self.request.payload.is_none() && preset::is_github(origin);
         let granted = self.permit(Operation::Connect, &target).filter(|_| open);
         let allowed = granted
             .or_else(listed)
             .or_else(|| {
-                policy.allow.url(&address, via, self.actor).filter(|rule| open || rule.managed).map(Ruling::rule)
+                policy
+                    .allow
+                    .url(&address, via, self.actor)
+                    .filter(|rule| open || (online && rule.managed))
+                    .map(Ruling::rule)
             })
-            .or_else(|| self.preset(Preset::Github).filter(|_| on_github));
+            .or_else(|| self.preset(Preset::Github).filter(|_| on_github()))
+            .or_else(|| self.opened_by_secret(origin).filter(|_| open && via == Via::Command))
+            .or_else(|| self.wide_open(Some(origin)));
         // A rule for a command covers the origin that the program picks, or one that the rule itself names.
         let by_command = || {
             let cover = cover?;
@@ -142,7 +151,14 @@ impl<'a> Judge<'a> {
             .or_else(|| self.closed())
             .or_else(by_command)
             .unwrap_or_else(|| self.by_mode("the origin is not listed"));
-        let ruling = ruling.remedy(|| format!("add \"{target}\" to `allow` under [network]"));
+        let ruling = ruling.remedy(|| {
+            if online {
+                format!("add \"{target}\" to `allow` under [network]")
+            } else {
+                "change `policy` under [network]".into()
+            }
+        });
+        let ruling = (via != Via::Command).then(|| self.against_http_rules(&address)).flatten().unwrap_or(ruling);
         let ruling = restriction.filter(|found| found.verdict >= ruling.verdict).unwrap_or(ruling);
         self.origins.push(address.origin);
         self.record(EffectKind::Network, target.clone(), false, ruling, |_| {
@@ -154,12 +170,22 @@ impl<'a> Judge<'a> {
         });
     }
 
+    /// A person who types `--net` has said where the command may connect, and the proxy holds it to that.
+    pub(super) fn typed_origin(&self) -> Option<Ruling> {
+        let entry = self.policy.origins.iter().find(|entry| entry.by == crate::config::Authority::Typed)?;
+        Some(Ruling::set(Verdict::Allow, "network.allow", "it can reach only the listed origins", entry))
+    }
+
     /// A connection whose origin the command does not spell out. It adds no origin to the grant.
     fn somewhere(&mut self, target: String, preset: Option<Preset>, step: &Step<'a, '_>) {
+        self.needs.somewhere = true;
+        self.needs.packages |= preset == Some(Preset::Packages);
         let cover = step.cover.as_ref().map(|cover| cover.ruling.clone());
         let ruling = preset
             .and_then(|preset| self.preset(preset))
-            .or_else(|| self.closed().filter(|_| self.policy.origins.is_empty()))
+            .or_else(|| self.wide_open(None))
+            .or_else(|| self.typed_origin())
+            .or_else(|| self.closed().filter(|_| self.policy.in_force(&self.policy.origins).next().is_none()))
             .or(cover)
             .unwrap_or_else(|| self.by_mode("it uses the network"))
             .remedy(|| preset.map_or_else(|| remember::rule_remedy(step), |_| "add \"packages\" to `presets`".into()));
@@ -187,7 +213,7 @@ impl<'a> Judge<'a> {
             request.payload.iter().chain(input).filter(|value| !value.is_string()).map(ToString::to_string).collect();
         let values = request.payload.iter().chain(input).flat_map(texts).chain(json.iter().map(String::as_str));
         let mut outgoing = values.chain(line.as_deref()).chain(decoded.iter().map(AsRef::as_ref));
-        if let Some(token) = outgoing.find_map(toprope_secrets::find_token) {
+        if let Some(token) = outgoing.find_map(toprope_secrets::find_secret) {
             let what = format!("Send a secret ({})", token.kind);
             let ruling = Ruling::hard("hard:secret", "a secret may not leave the machine in a request");
             self.record(EffectKind::Control, what.clone(), false, ruling, |_| never(&what));

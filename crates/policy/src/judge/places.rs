@@ -30,6 +30,9 @@ impl Policy {
         if let Some(barrier) = self.dirs.seal(path).or_else(as_written) {
             return Some(if barrier == Barrier::Toprope { POLICY } else { CREDENTIALS });
         }
+        if self.secret_files().any(|(_, file)| file == path) {
+            return Some(CREDENTIALS);
+        }
         let guarded = || self.guarded.iter().any(|guarded| beneath(path, guarded).is_some());
         (needed.intersects(Rights::CHANGE) && (guarded() || self.barrier(needed, path) == Some(Barrier::Toprope)))
             .then_some(POLICY)

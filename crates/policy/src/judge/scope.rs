@@ -4,7 +4,6 @@ use super::Judge;
 use crate::config::Authority;
 use crate::decision::{Mode, Scope, Verdict};
 use crate::grant::{PathGrant, Rights};
-use crate::origin::{Address, OriginGrant};
 use crate::request::{Action, SideEffect};
 use crate::rule::Via;
 
@@ -16,10 +15,17 @@ impl Judge<'_> {
             Action::Tool { name, .. } => crate::tool::Tool::named(name) == Some(crate::tool::Tool::Bash),
             _ => false,
         };
+        let (mut network, mut access) = Default::default();
+        if runs {
+            (network, access) = self.access(verdict == Verdict::Ask || request.influenced_by.is_empty());
+        } else {
+            self.add_named(&mut network);
+        }
         Scope {
             workspace: policy.workspace.clone(),
             paths: if runs { self.command_paths() } else { self.paths.clone() },
-            network: self.network_scope(runs && (verdict == Verdict::Ask || request.influenced_by.is_empty())),
+            network,
+            access,
             env: policy.env.iter().filter(|_| runs).map(|name| name.value.clone()).collect(),
             limits: policy.limits,
         }
@@ -67,26 +73,5 @@ impl Judge<'_> {
         paths.retain(|grant| !grant.rights.is_empty());
         paths.dedup();
         paths
-    }
-
-    /// Declared origins replace the standing list.
-    fn network_scope(&self, standing: bool) -> Vec<OriginGrant> {
-        let listed = || self.policy.origins.iter().map(|entry| &entry.value);
-        let declared: Option<Vec<_>> = self
-            .request
-            .network
-            .as_ref()
-            .filter(|_| matches!(self.request.action, Action::Argv(_) | Action::Shell(_)))
-            .map(|urls| urls.iter().filter_map(|url| Address::parse(url).ok()).collect());
-        let mut network: Vec<_> = listed().filter(|_| standing && declared.is_none()).cloned().collect();
-        for origin in &self.origins {
-            let claimed =
-                declared.as_ref().is_none_or(|declared| declared.iter().any(|address| address.origin == *origin));
-            if claimed && !network.iter().any(|grant| grant.origin.matches(origin)) {
-                let private = listed().any(|grant| grant.private && grant.origin.matches(origin));
-                network.push(OriginGrant { origin: origin.clone().into(), private });
-            }
-        }
-        network
     }
 }

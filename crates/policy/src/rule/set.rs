@@ -265,6 +265,13 @@ impl RuleSet {
         })
     }
 
+    /// The rules that have a pattern of URLs, in the order written.
+    pub fn url_patterns(&self) -> impl Iterator<Item = (&Rule, &UrlPattern)> {
+        let mut all: Vec<_> = self.urls.by_key.values().flatten().chain(&self.urls.rest).collect();
+        all.sort_by_key(|(id, _)| *id);
+        all.into_iter().filter_map(|(id, pattern)| Some((&self.rules[*id], pattern.as_ref()?)))
+    }
+
     /// The rule about this call. `name` is in lower case.
     pub fn tool(&self, name: &str, input: &Value, actor: Option<&str>) -> Option<&Rule> {
         self.tools.under([name]).find_map(|(id, pattern)| {

@@ -5,7 +5,7 @@ use crate::Verdict;
 use crate::origin::Address;
 
 /// A pattern over URLs. The host is matched apart from the path, so that a path can never pose as a host.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct UrlPattern {
     /// `None` for any.
     scheme: Option<String>,
@@ -38,6 +38,17 @@ impl UrlPattern {
     /// The one host that it can match, if there is only one.
     pub fn host(&self) -> Option<&str> {
         (!self.host.contains('*') && self.loose.is_none()).then_some(&self.host)
+    }
+
+    /// Whether it tells some URLs of an origin from others.
+    pub fn is_about_paths(&self) -> bool {
+        self.loose.is_some() || self.rest.as_ref().is_some_and(|rest| rest != "/*")
+    }
+
+    /// Whether only a request's path can say if it restricts a request to this address's origin.
+    pub fn needs_path(&self, address: &Address) -> bool {
+        let host = address.origin.host().to_string();
+        self.is_about_paths() && (self.loose.is_some() || wildcard::matches(&self.host, &host))
     }
 
     pub fn matches(&self, address: &Address, host: &str, verdict: Verdict) -> bool {

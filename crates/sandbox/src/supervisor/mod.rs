@@ -51,7 +51,7 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
     let cgroups = Cgroups::create(&grant.limits);
     let ledger = toprope_provenance::Ledger::open(&grant.dirs.state).step("open the record of commits")?;
     let (socket, inits_end) = UnixStream::pair().step("make a socket")?;
-    let (relay, pipes) = output::Relay::new(job.streams, grant.limits.output).step("make a pipe")?;
+    let (relay, pipes) = output::Relay::new(job.streams, grant.limits.output, job.concealed).step("make a pipe")?;
     let signals = signals::Relay::new(job.foreground).step("watch for signals")?;
     let signal_mask = signals.original_mask();
     let mut watch = Watch {

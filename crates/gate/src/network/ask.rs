@@ -1,0 +1,148 @@
+//! Puts a running command's connection or request to a person: at the terminal, or else for `toprope approve`.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use toprope_audit::{Call, Log};
+use toprope_egress::Denial;
+use toprope_policy::access::Objection;
+use toprope_policy::origin::Origin;
+use toprope_policy::permit::{Operation, Permit};
+use toprope_policy::{Approval, Decision, EffectKind, Mode, Request, Undo, Verdict};
+
+use super::warden::lock;
+use crate::approval::{self, Answer, Duration, Ledger, Question, Terminal, person};
+use crate::authorize::{Approved, record};
+use crate::{Authorized, Error, Launch};
+
+/// Past this many questions, a run's further ones are plainly refused.
+const MOST_QUESTIONS: usize = 16;
+
+pub(super) struct Asker {
+    request: Request,
+    state: PathBuf,
+    workspace: PathBuf,
+    cwd: PathBuf,
+    mode: Mode,
+    call: Call,
+    log: Log,
+    at_terminal: bool,
+    /// By consequence. Holding the lock makes other questions wait their turn.
+    answers: Mutex<HashMap<String, Result<(), Denial>>>,
+    stopped: AtomicBool,
+}
+
+fn denial(objection: &Objection) -> Denial {
+    let Objection { rule, reason, remedy, .. } = objection.clone();
+    Denial { rule, reason: approval::excerpt(&reason), remedy }
+}
+
+impl Asker {
+    pub fn new(authorized: &Authorized, launch: &Launch, at_terminal: bool) -> Self {
+        Self {
+            request: authorized.request.clone(),
+            state: authorized.grant.dirs.state.clone(),
+            workspace: authorized.grant.workspace.clone(),
+            cwd: launch.cwd.clone(),
+            mode: authorized.mode,
+            call: authorized.call.clone(),
+            log: authorized.log.clone(),
+            at_terminal,
+            answers: Mutex::default(),
+            stopped: AtomicBool::new(false),
+        }
+    }
+
+    /// Gives up a question that is still open.
+    pub fn stop(&self) {
+        self.stopped.store(true, Ordering::Relaxed);
+    }
+
+    pub fn connection(&self, origin: &Origin, objection: &Objection) -> Result<(), Denial> {
+        let target = origin.to_string();
+        let can_remember = objection.unlisted && self.request.influenced_by.is_empty();
+        let approval = Approval {
+            kind: EffectKind::Network,
+            consequence: format!("Connect to {target}"),
+            undo: Undo::Impossible,
+            reason: objection.reason.clone(),
+            remember: can_remember.then(|| Permit { operation: Operation::Connect, target: target.clone() }),
+            target,
+        };
+        self.settle(approval, objection, Some(&origin.host().to_string()))
+    }
+
+    /// Never asked at the terminal: the command can draw there, and could pass one change off as another.
+    pub fn change(&self, origin: &Origin, what: &str, objection: &Objection) -> Result<(), Denial> {
+        let approval = Approval {
+            kind: EffectKind::External,
+            target: origin.to_string(),
+            consequence: what.to_owned(),
+            undo: Undo::Impossible,
+            reason: denial(objection).reason,
+            remember: None,
+        };
+        let forbidden =
+            self.mode == Mode::Plan || self.request.side_effect == Some(toprope_policy::request::SideEffect::ReadOnly);
+        if forbidden { Err(denial(objection)) } else { self.settle(approval, objection, None) }
+    }
+
+    fn settle(&self, approval: Approval, objection: &Objection, host: Option<&str>) -> Result<(), Denial> {
+        if !objection.askable {
+            return Err(denial(objection));
+        }
+        let mut answers = lock(&self.answers);
+        if let Some(answer) = answers.get(&approval.consequence) {
+            return answer.clone();
+        }
+        if answers.len() >= MOST_QUESTIONS || self.stopped.load(Ordering::Relaxed) {
+            return Err(denial(objection));
+        }
+        let key = approval.consequence.clone();
+        let failed = |error| Err(Denial { reason: format!("{}, and {error}", objection.reason), ..denial(objection) });
+        let answer = self.ask(approval, objection, host).unwrap_or_else(failed);
+        answers.entry(key).or_insert(answer).clone()
+    }
+
+    fn ask(&self, approval: Approval, objection: &Objection, host: Option<&str>) -> Result<Result<(), Denial>, Error> {
+        let reason = format!("{}: {}", approval.consequence, approval.reason);
+        let decision = Decision {
+            verdict: Verdict::Ask,
+            rule: objection.rule.clone().into(),
+            approvals: vec![approval],
+            ..Decision::invalid(self.mode, reason)
+        };
+        let question = Question::new(&self.request, &self.workspace, &self.cwd, &decision);
+        let approved = match Ledger::spend(&self.state, &question.fingerprint)? {
+            Some(grant) => Approved { by: grant.granted_by, duration: Duration::Once },
+            None => match self.at_terminal(&question, host) {
+                Answer::Allow(duration) => {
+                    if duration != Duration::Once {
+                        Ledger::grant(&self.state, &question, duration, &person())?;
+                    }
+                    Approved { by: person(), duration }
+                }
+                Answer::Deny => {
+                    return Ok(Err(Denial { reason: "it was denied at the prompt".into(), ..denial(objection) }));
+                }
+                Answer::Cancel => {
+                    let id = approval::leave(&self.state, &question)?;
+                    let lasting =
+                        if question.permits().is_some() { " (with --always, it is not asked again)" } else { "" };
+                    let other = objection.remedy.as_ref().map(|remedy| format!("; or {remedy}")).unwrap_or_default();
+                    let remedy = format!("the user runs `toprope approve {id}`{lasting} before a retry{other}");
+                    return Ok(Err(Denial { remedy: Some(remedy), ..denial(objection) }));
+                }
+            },
+        };
+        record(&self.log, &self.call, &self.request, &decision, &self.cwd.to_string_lossy(), Ok(Some(&approved)))?;
+        Ok(Ok(()))
+    }
+
+    fn at_terminal(&self, question: &Question, host: Option<&str>) -> Answer {
+        let ask = |host| Terminal::open()?.ask_beside_command(question, host, &self.stopped).ok();
+        host.filter(|_| self.at_terminal).and_then(ask).unwrap_or(Answer::Cancel)
+    }
+}

@@ -1,0 +1,106 @@
+//! Turns a grant's origins and secrets into what one run needs: the proxy's warden, and the command's variables.
+
+mod ask;
+mod indexes;
+mod ssh;
+mod warden;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::sync::Arc;
+
+use toprope_policy::access::SecretGrant;
+use toprope_policy::grant::Grant;
+
+use self::ask::Asker;
+use self::indexes::Indexes;
+use self::warden::Warden;
+use crate::{Authorized, Error, Execution, Gate, Launch};
+
+/// All that a run gets from beyond its jail.
+pub(crate) struct Supply<'a> {
+    pub grant: Cow<'a, Grant>,
+    /// The caller's environment, with placeholders and without the sources of secrets.
+    pub env: BTreeMap<OsString, OsString>,
+    /// Real values that the command holds, and that its output must not show.
+    pub concealed: Vec<String>,
+    pub access: Option<toprope_egress::Access>,
+    warden: Option<Arc<Warden>>,
+}
+
+impl<'a> Supply<'a> {
+    /// Fails, before anything has run, if a secret has no value.
+    pub fn prepare(
+        gate: &Gate,
+        authorized: &'a Authorized,
+        launch: &Launch,
+        execution: &Execution,
+    ) -> Result<Self, Error> {
+        let (grant, env) = (Cow::Borrowed(&authorized.grant), std::env::vars_os().collect());
+        let mut supply = Self { grant, env, concealed: Vec::new(), access: None, warden: None };
+        for variable in gate.policy.secrets().chain(&authorized.grant.access.secrets).flat_map(SecretGrant::variables) {
+            supply.env.remove(OsStr::new(variable));
+        }
+        if execution.dry_run {
+            let grant = supply.grant.to_mut();
+            (grant.network, grant.access) = Default::default();
+            return Ok(supply);
+        }
+        let Grant { network, access, dirs, .. } = &authorized.grant;
+        let mut secrets = Vec::new();
+        for secret in &access.secrets {
+            secrets.extend(gate.resolve_secret(secret)?);
+        }
+        for secret in &secrets {
+            let is_handed = secret.grant.program.is_some();
+            supply.concealed.extend(is_handed.then(|| secret.value.clone()));
+            if let Some(name) = &secret.grant.env {
+                supply.set(name, if is_handed { &secret.value } else { &secret.placeholder });
+            }
+        }
+        if !access.is_online() {
+            return Ok(supply);
+        }
+
+        let programs = &gate.machine.search_path;
+        let ssh = ssh::Bridge::for_origins(network, programs)?;
+        for (name, value) in ssh.iter().flat_map(ssh::Bridge::variables) {
+            supply.set(name, &value);
+        }
+        let host_ports = access.host_ports.iter().copied().chain(ssh.as_ref().map(|bridge| bridge.port)).collect();
+        let warden = Arc::new_cyclic(|own| Warden {
+            own: own.clone(),
+            listed: network.clone(),
+            access: access.clone(),
+            secrets,
+            indexes: Indexes::new(dirs.clone(), programs.clone()),
+            asker: Asker::new(authorized, launch, execution.foreground),
+            ssh,
+            log: authorized.log.clone(),
+            call: authorized.call.clone(),
+            reached: Default::default(),
+            problems: Default::default(),
+        });
+        supply.access = Some(toprope_egress::Access {
+            listed: network.clone(),
+            opens_tls: access.inspects(),
+            host_ports,
+            sockets: access.sockets.clone(),
+            publish: access.publish.clone(),
+            warden: warden.clone(),
+        });
+        supply.warden = Some(warden);
+        Ok(supply)
+    }
+
+    fn set(&mut self, name: &str, value: &str) {
+        self.env.insert(name.into(), value.into());
+        self.grant.to_mut().env.push(name.to_owned());
+    }
+
+    /// Ends the run's network. Returns its connections, which no undo takes back, and what else the user must hear.
+    pub fn finish(&self) -> (Vec<String>, Vec<String>) {
+        self.warden.as_deref().map(Warden::finish).unwrap_or_default()
+    }
+}

@@ -1,0 +1,149 @@
+//! Answers the proxy from the grant, and writes each connection to the audit log.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, MutexGuard, PoisonError, Weak};
+
+use sha2::{Digest, Sha256};
+use toprope_audit::{Call, Connection, Log, Record, Timestamp};
+use toprope_egress::{self as egress, Denial, Event, Pass, Stage, Terms};
+use toprope_policy::access::{Access, Exchange, Header, Route};
+use toprope_policy::origin::{Origin, OriginGrant};
+use toprope_secrets::find_known;
+
+use super::ask::Asker;
+use super::indexes::Indexes;
+use super::ssh::Bridge;
+use crate::approval::excerpt;
+use crate::secrets::Resolved;
+
+/// How many of a run's connections undo lists by name.
+const MOST_LISTED: usize = 50;
+
+pub(super) struct Warden {
+    pub own: Weak<Self>,
+    pub listed: Vec<OriginGrant>,
+    pub access: Access,
+    pub secrets: Vec<Resolved>,
+    pub indexes: Indexes,
+    pub asker: Asker,
+    pub ssh: Option<Bridge>,
+    pub log: Log,
+    pub call: Call,
+    pub reached: Mutex<BTreeSet<String>>,
+    pub problems: Mutex<Vec<String>>,
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn exchange<'a>(request: &egress::Request<'a>) -> Exchange<'a> {
+    let egress::Request { origin, method, path, query, body, .. } = *request;
+    Exchange { origin, method, path, query, body }
+}
+
+fn carries_no_secret<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<(), Denial> {
+    let holds = |text| find_known(&percent_encoding::percent_decode_str(text).decode_utf8_lossy()).or(find_known(text));
+    if texts.into_iter().find_map(holds).is_none() {
+        return Ok(());
+    }
+    Err(Denial { rule: "hard:secret".into(), reason: "the request carries one of your secrets".into(), remedy: None })
+}
+
+impl Warden {
+    pub fn route(&self, origin: &Origin) -> Route {
+        self.access.route(&self.listed, origin, || self.indexes.holds(origin))
+    }
+
+    pub fn finish(&self) -> (Vec<String>, Vec<String>) {
+        self.asker.stop();
+        self.ssh.iter().for_each(Bridge::stop);
+        let reached = lock(&self.reached);
+        let mut listed: Vec<_> =
+            reached.iter().take(MOST_LISTED).map(|target| format!("Connect to {target}")).collect();
+        listed.extend((reached.len() > MOST_LISTED).then(|| "Connect to more, which the audit log lists".into()));
+        (listed, std::mem::take(&mut lock(&self.problems)))
+    }
+}
+
+impl egress::Warden for Warden {
+    fn admit(&self, origin: &Origin) -> Result<Pass, Denial> {
+        carries_no_secret([origin.to_string().as_str()])?;
+        let route = self.route(origin);
+        route.objection.iter().try_for_each(|objection| self.asker.connection(origin, objection))?;
+        Ok(Pass { private: route.private, opened: route.opened })
+    }
+
+    fn needs_body(&self, request: &egress::Request) -> bool {
+        self.access.needs_body(&exchange(request))
+    }
+
+    fn review(&self, request: &egress::Request) -> Result<Terms, Denial> {
+        let exchange = exchange(request);
+        let Exchange { origin, method, path, query, body } = exchange;
+        let body = body.map(String::from_utf8_lossy);
+        carries_no_secret([path].into_iter().chain(query).chain(body.as_deref()))?;
+        let (bounds, objection) = self.access.review(&self.route(origin), &exchange);
+        if let Some(objection) = objection {
+            let query = query.map(|query| format!("?{query}")).unwrap_or_default();
+            let body =
+                body.map(|body| format!(" with the body {}: {body}", hex::encode(&Sha256::digest(&*body)[..16])));
+            let what = format!("Send {method} {origin}{path}{query}{}", body.unwrap_or_default());
+            self.asker.change(origin, &excerpt(&what), &objection)?;
+        }
+        let sent = |secret: &Resolved| {
+            let header = match secret.grant.header(origin)?.clone() {
+                Header::Bearer => egress::Header::Bearer,
+                Header::Basic { user } => egress::Header::Basic { user },
+                Header::Named(name) => egress::Header::Named(name),
+            };
+            let (name, placeholder, value) =
+                (secret.grant.name.clone(), secret.placeholder.clone(), secret.value.clone());
+            Some(egress::Secret { name, placeholder, value, header })
+        };
+        Ok(Terms {
+            rule: format!("http ({})", bounds.source),
+            max_request: bounds.max_request,
+            max_response: bounds.max_response,
+            response_types: bounds.response_types,
+            secrets: self.secrets.iter().filter_map(sent).collect(),
+        })
+    }
+
+    fn record(&self, event: &Event) -> Result<(), Denial> {
+        // The bridge records the hosts that it reaches.
+        if let Some(bridge) = self.ssh.as_ref().filter(|bridge| event.target == format!("localhost:{}", bridge.port)) {
+            bridge.start(&self.own);
+            return Ok(());
+        }
+        let origin = excerpt(event.target);
+        let mut record = Connection {
+            call: self.call.clone(),
+            origin: origin.clone(),
+            verdict: "allow".into(),
+            event: "opened".into(),
+            rule: None,
+            reason: None,
+            bytes_sent: None,
+            bytes_received: None,
+            secrets: Vec::new(),
+            created_at: Timestamp::now(),
+        };
+        match event.stage {
+            Stage::Allowed => drop(lock(&self.reached).insert(origin)),
+            Stage::Refused(denial) => {
+                (record.verdict, record.event) = ("deny".into(), "refused".into());
+                (record.rule, record.reason) = (Some(excerpt(&denial.rule)), Some(excerpt(&denial.reason)));
+            }
+            Stage::Closed { sent, received, secrets } => {
+                (record.event, record.secrets) = ("closed".into(), secrets.to_vec());
+                (record.bytes_sent, record.bytes_received) = (Some(sent), Some(received));
+            }
+        }
+        self.log.append(&Record::Connection(record)).map(drop).map_err(|error| Denial {
+            rule: "audit".into(),
+            reason: format!("the audit log cannot be written: {error}"),
+            remedy: None,
+        })
+    }
+}

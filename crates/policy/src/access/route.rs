@@ -1,0 +1,137 @@
+//! Judges each connection and request of a running command by its grant.
+
+use super::{Access, Bounds, HttpRule, Reach, UrlRule, preset};
+use crate::Verdict;
+use crate::origin::{Address, Origin, OriginGrant};
+
+/// Why a connection or a request does not pass as it is.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Objection {
+    pub rule: String,
+    pub reason: String,
+    /// Completes "To allow it, ".
+    pub remedy: Option<String>,
+    /// A person's yes settles it.
+    pub askable: bool,
+    /// So would a grant of the origin.
+    pub unlisted: bool,
+}
+
+/// How connections to one origin are treated.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Route {
+    /// It may resolve to a private address.
+    pub private: bool,
+    /// Each request must be reviewed.
+    pub opened: bool,
+    /// A request that would change something is asked about.
+    read_only: bool,
+    pub objection: Option<Objection>,
+}
+
+/// One request.
+#[derive(Debug, Clone, Copy)]
+pub struct Exchange<'a> {
+    pub origin: &'a Origin,
+    pub method: &'a str,
+    pub path: &'a str,
+    pub query: Option<&'a str>,
+    pub body: Option<&'a [u8]>,
+}
+
+impl Objection {
+    fn denial(rule: impl Into<String>, reason: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { rule: rule.into(), reason: reason.into(), remedy: Some(remedy.into()), askable: false, unlisted: false }
+    }
+
+    fn of(rule: &UrlRule) -> Self {
+        let denial =
+            Self::denial(&rule.cited, format!("it matches a rule under `{}`", rule.verdict), "change that rule");
+        Self { askable: rule.verdict == Verdict::Ask, ..denial }
+    }
+}
+
+impl Access {
+    /// `listed` is the grant's origins. `is_index` is called only if the answer matters, as it may be slow.
+    pub fn route(&self, listed: &[OriginGrant], origin: &Origin, is_index: impl FnOnce() -> bool) -> Route {
+        let root = Address { origin: origin.clone(), rest: "/".into() };
+        let restriction = self.restriction(&root, false).map(Objection::of);
+        if restriction.as_ref().is_some_and(|objection| !objection.askable) {
+            return Route { objection: restriction, ..Route::default() };
+        }
+        let entries = || listed.iter().filter(|entry| entry.origin.matches(origin));
+        let is_listed = entries().next().is_some();
+        let index = !is_listed && self.packages && self.reach != Reach::Unrestricted && is_index();
+        let read_only = (index && self.reach == Reach::Allowlist && !self.changes_packages)
+            || self.read_only.iter().any(|pattern| pattern.matches(origin));
+        let speaks_http = matches!(origin.scheme(), "http" | "https");
+        let opened = read_only
+            || self.http.iter().any(|rule| rule.origin.matches(origin))
+            || self.secrets.iter().any(|secret| secret.header(origin).is_some())
+            || (speaks_http && self.urls.iter().any(|rule| rule.pattern.needs_path(&root)));
+        let unlisted = (!is_listed && !index && self.reach <= Reach::Allowlist).then(|| self.unlisted(origin));
+        Route {
+            private: index || self.reach == Reach::Unrestricted || entries().any(|entry| entry.private),
+            opened,
+            read_only,
+            objection: match unlisted {
+                Some(denial) if !denial.askable => Some(denial),
+                question => restriction.or(question),
+            },
+        }
+    }
+
+    fn unlisted(&self, origin: &Origin) -> Objection {
+        let listing = format!("add \"{origin}\" to `allow` under [network]");
+        let objection = match &self.closed_by {
+            Some(rule) => Objection::denial(rule, "the origin is not listed", listing),
+            None => {
+                let remedy = format!("run again with --net {origin}, or {listing}");
+                Objection { askable: true, ..Objection::denial("network.unlisted", "the origin is not listed", remedy) }
+            }
+        };
+        Objection { unlisted: true, ..objection }
+    }
+
+    /// The first rule, deny rules first, that is about whole origins or else about paths.
+    fn restriction(&self, address: &Address, about_paths: bool) -> Option<&UrlRule> {
+        let host = address.origin.host().to_string();
+        self.urls.iter().find(|rule| {
+            rule.pattern.is_about_paths() == about_paths
+                && !rule.answered.contains(&address.origin)
+                && rule.pattern.matches(address, &host, rule.verdict)
+        })
+    }
+
+    /// Whether [`Access::review`] must see the request's body.
+    pub fn needs_body(&self, exchange: &Exchange) -> bool {
+        preset::is_graphql(exchange) && self.read_only.iter().any(|pattern| pattern.matches(exchange.origin))
+    }
+
+    /// The bounds on a request over an opened route, which hold also if a person settles its objection.
+    pub fn review(&self, route: &Route, exchange: &Exchange) -> (Bounds, Option<Objection>) {
+        let Exchange { origin, method, path, query, .. } = *exchange;
+        let bounds = match HttpRule::bounds(&self.http, origin, method, path) {
+            Ok(bounds) => bounds,
+            Err(source) => {
+                let reason = format!("no [[http]] entry for the origin allows {method} {path}");
+                return (
+                    Bounds::default(),
+                    Some(Objection::denial(format!("http ({source})"), reason, "add one that does")),
+                );
+            }
+        };
+        let rest = query.map_or(path.to_owned(), |query| format!("{path}?{query}"));
+        let restriction = self.restriction(&Address { origin: origin.clone(), rest }, true).map(Objection::of);
+        let change = || {
+            (route.read_only && !preset::only_reads(exchange)).then(|| Objection {
+                rule: if preset::is_github(origin) { "preset:github" } else { "preset:packages" }.into(),
+                reason: format!("{method} {path} may change something there, and this run may only read"),
+                remedy: None,
+                askable: true,
+                unlisted: false,
+            })
+        };
+        (bounds, restriction.or_else(change))
+    }
+}

@@ -1,0 +1,12 @@
+//! Network policies, secrets and presets, through the binary.
+
+#![allow(clippy::unwrap_used, reason = "a failure here should fail the test")]
+
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../decisions/support.rs"]
+#[allow(dead_code, reason = "each suite uses its own part of it")]
+mod support;
+
+mod grants;
+mod sources;
