@@ -8,5 +8,6 @@ mod common;
 #[allow(dead_code, reason = "each suite uses its own part of it")]
 mod support;
 
+mod caches;
 mod grants;
 mod sources;

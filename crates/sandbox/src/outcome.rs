@@ -18,6 +18,8 @@ pub struct Outcome {
     pub refusals: Vec<Refusal>,
     pub masked: Vec<Masked>,
     pub held: Vec<Held>,
+    /// Why what it put in the package caches is not there for later runs.
+    pub unkept: Option<std::io::Error>,
     /// What a dry run did.
     pub preview: Option<Preview>,
 }

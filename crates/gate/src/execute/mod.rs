@@ -97,7 +97,8 @@ impl Gate {
             Ok(summary) => report.changes = summary,
             Err(error) => report.problems.push(format!("the record of this run's changes is not complete: {error}")),
         }
-        let Outcome { ending, interrupted, refusals, masked, held, preview } = outcome?;
+        let Outcome { ending, interrupted, refusals, masked, held, unkept, preview } = outcome?;
+        report.problems.extend(unkept.map(|error| format!("the downloads are not kept for later runs: {error}")));
         report.conclude(ending, interrupted, &grant.limits);
         (report.refusals, report.masked) = (refusals, masked);
         report.held = held.iter().map(|held| held.path.to_string_lossy().into_owned()).collect();

@@ -45,9 +45,6 @@ pub struct Access {
     /// It may download from the indexes of the user's package managers.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub packages: bool,
-    /// It may well download packages, from wherever, so every package cache is kept for later runs.
-    #[serde(skip)]
-    pub installs: bool,
     /// Origins that it may only read from.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub read_only: Vec<OriginPattern>,

@@ -207,7 +207,6 @@ impl Judge<'_> {
             reach: Reach::None,
             closed_by: declared.then(|| "request.network".into()).or(self.closed().map(|ruling| ruling.rule.into())),
             packages,
-            installs: packages || self.needs.packages,
             read_only: read_only.cloned().collect(),
             changes,
             changes_packages: changes_elsewhere && self.needs.packages,

@@ -111,7 +111,10 @@ impl Init<'_> {
         self.adopt_streams().step("pass on the standard streams")?;
 
         let host = mounts.host.try_clone().step("copy a descriptor")?;
-        let root = previewed.then(|| mounts.root.try_clone()).transpose().step("copy a descriptor")?;
+        let root = (previewed || self.view.kept.saves())
+            .then(|| mounts.root.try_clone())
+            .transpose()
+            .step("copy a descriptor")?;
         let brokers = confine::broker_rules(&mounts, self.view, &Record::lock(record), &ledger)?;
         let commands = confine::command_rules(&mounts, self.view)?;
         let filter = filter::build(&self.grant.limits);

@@ -47,7 +47,7 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
         return Err(Error::Nested);
     }
     let variables = environment::inside(job.env, job.cwd, grant);
-    let view = View::plan(job, grant, &variables)?;
+    let view = View::plan(job, grant, &variables, matches!(changes, Changes::Previewed))?;
     let cgroups = Cgroups::create(&grant.limits);
     let ledger = toprope_provenance::Ledger::open(&grant.dirs.state).step("open the record of commits")?;
     let (socket, inits_end) = UnixStream::pair().step("make a socket")?;
@@ -93,7 +93,8 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
         let _ = socket.shutdown(std::net::Shutdown::Both);
     }
     collect(child, result.is_err());
-    let (account, root) = result?;
+    let (account, mut root) = result?;
+    let unkept = root.take_if(|_| view.kept.saves()).and_then(|root| view.kept.save(&root).err());
 
     let ending = if overflowed { Ending::Limited(Limit::Output) } else { account.ending };
     if ending != Ending::Exited(0) {
@@ -115,6 +116,7 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
             .map(|(path, keys)| Masked { path: path.display().to_string(), keys: keys.to_vec() })
             .collect(),
         held: account.held,
+        unkept,
         preview: preview.transpose().map_err(|_| Error::Lost)?,
     })
 }

@@ -2,6 +2,7 @@
 
 mod covers;
 pub mod git_credentials;
+mod kept;
 mod locations;
 pub mod mount;
 mod scan;
@@ -20,6 +21,7 @@ use toprope_policy::list;
 use toprope_secrets::FileKind;
 
 pub use covers::{Cover, SECRET_SIZE_LIMIT, remember_authored};
+use kept::Kept;
 use locations::Locations;
 
 use crate::environment::Variables;
@@ -45,7 +47,7 @@ pub enum Node {
     Blind,
     /// A granted path that does not exist yet, in a directory that the jail does not show.
     Awaited,
-    /// The host's directory under a private layer.
+    /// The host's directory and what earlier runs kept, under a private layer.
     Cache,
     Link(PathBuf),
     /// A private file.
@@ -77,11 +79,13 @@ pub struct View {
     pub login_targets: Vec<PathBuf>,
     /// Where the user's git configuration looks for hooks.
     pub hook_paths: Vec<PathBuf>,
+    pub kept: Kept,
 }
 
 impl View {
-    pub fn plan(job: &Job, grant: &Grant, variables: &Variables) -> Result<Self, Error> {
+    pub fn plan(job: &Job, grant: &Grant, variables: &Variables, previewed: bool) -> Result<Self, Error> {
         let mut plan = Plan::new(grant, variables);
+        plan.view.kept = Kept::open(grant, previewed);
         plan.grants()?;
         plan.surroundings();
         // The caller's spelling of the home directory is in PATH and in settings.

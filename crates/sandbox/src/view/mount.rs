@@ -14,7 +14,7 @@ use rustix::mount::{
     fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen,
 };
 
-use super::{BLIND, Cover, Node, View};
+use super::{BLIND, Cover, Node, View, kept};
 use crate::error::{Failure, Step};
 use crate::paths::{self, from_root};
 
@@ -22,7 +22,7 @@ const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrF
 const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 
 /// Holds the content of covers and the upper layers. It has no permissions, so only a capability opens it.
-const BACKSTAGE: &str = ".toprope";
+pub(super) const BACKSTAGE: &str = ".toprope";
 
 /// The jail's root and the host's, and the means to mount from one to the other.
 pub struct Mounts {
@@ -56,7 +56,9 @@ impl Mounts {
             let parent = path.parent().unwrap_or(path);
             let over_host = view.shows(parent);
             let placed = if over_host { Ok(()) } else { self.make_directories(parent, &mut made) };
-            placed.and_then(|()| self.place(path, node, over_host)).step(format_args!("mount {}", path.display()))?;
+            placed
+                .and_then(|()| self.place(view, path, node, over_host))
+                .step(format_args!("mount {}", path.display()))?;
         }
         Ok(())
     }
@@ -80,7 +82,7 @@ impl Mounts {
     }
 
     /// `over_host` says that the host's file is at `path` already, so nothing may be created there.
-    fn place(&self, path: &Path, node: &Node, over_host: bool) -> Result<()> {
+    fn place(&self, view: &View, path: &Path, node: &Node, over_host: bool) -> Result<()> {
         let tree = match node {
             Node::Awaited => return Ok(()),
             Node::Link(_) | Node::File(_) if over_host => return Ok(()),
@@ -100,7 +102,7 @@ impl Mounts {
             Node::Granted { writable: true } if self.previewed => self.throwaway(path)?,
             Node::Granted { writable: true } => self.of_host(path, INERT)?,
             // A cache that cannot be layered, as on some network file systems, starts cold.
-            Node::Cache => self.layered(path).or_else(|_| memory(self.size))?,
+            Node::Cache => self.cache(view, path).or_else(|_| memory(self.size))?,
             Node::Device(source) => self.of_host(source, READ_ONLY - MountAttrFlags::MOUNT_ATTR_NODEV)?,
             Node::Terminals => filesystem("devpts", &[("ptmxmode", "0666")], MountAttrFlags::MOUNT_ATTR_NOSUID)?,
             Node::Proc => filesystem("proc", &[], INERT | MountAttrFlags::MOUNT_ATTR_NOEXEC)?,
@@ -133,7 +135,7 @@ impl Mounts {
     fn throwaway(&self, path: &Path) -> Result<OwnedFd> {
         let original = paths::open_exact(&self.host, from_root(path))?;
         if is_directory(&original)? {
-            return self.layered(path);
+            return self.layered(&[original], self.fresh_name());
         }
         let name = self.fresh_name();
         std::fs::copy(paths::by_descriptor(&original), paths::by_descriptor(&self.backstage).join(&name))
@@ -166,14 +168,18 @@ impl Mounts {
         copy_tree(&self.backstage, Path::new(&name), READ_ONLY)
     }
 
-    /// The host's directory beneath an empty private layer that takes every change.
-    fn layered(&self, path: &Path) -> Result<OwnedFd> {
-        let lower = paths::open_exact(&self.host, from_root(path))?;
-        let mode = Mode::from_raw_mode(rustix::fs::fstat(&lower)?.st_mode);
+    fn cache(&self, view: &View, path: &Path) -> Result<OwnedFd> {
+        let layers = view.kept.lowers(path).iter().map(AsRef::as_ref).chain([path]);
+        let lowers: Vec<_> = layers.flat_map(|dir| paths::open_exact(&self.host, from_root(dir))).collect();
+        self.layered(&lowers, if view.kept.saves() { kept::upper_name(path) } else { self.fresh_name() })
+    }
+
+    /// Directories of the host's, the topmost first, beneath an empty private layer that takes every change.
+    fn layered(&self, lowers: &[OwnedFd], upper: String) -> Result<OwnedFd> {
+        let mode = Mode::from_raw_mode(rustix::fs::fstat(lowers.last().ok_or(Errno::NOENT)?)?.st_mode);
         let context = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
-        fsconfig_set_fd(&context, "lowerdir+", &lower)?;
-        for role in ["upperdir", "workdir"] {
-            let name = self.fresh_name();
+        lowers.iter().try_for_each(|lower| fsconfig_set_fd(&context, "lowerdir+", lower))?;
+        for (role, name) in [("upperdir", upper), ("workdir", self.fresh_name())] {
             rustix::fs::mkdirat(&self.backstage, &name, mode)?;
             fsconfig_set_fd(&context, role, paths::open_exact(&self.backstage, Path::new(&name))?)?;
         }

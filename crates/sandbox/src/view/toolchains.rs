@@ -27,13 +27,26 @@ impl Plan<'_> {
             }
         }
         for cache in self.locations.section("caches") {
-            if let Some(cache) = self.reach(&cache, true)
-                && !self.is_plantable(&cache)
-                && !self.is_broad(&cache)
-            {
-                self.view.set(&cache, Node::Cache);
-            }
+            self.cache(&cache);
         }
+    }
+
+    fn cache(&mut self, path: &Path) {
+        let of_host = self.reach(path, true);
+        let is_hosts = of_host.is_some();
+        let cold = || self.view.kept.is_active().then(|| self.reach(path, false))?;
+        let Some(cache) = of_host.or_else(cold).filter(|cache| !self.is_plantable(cache) && !self.is_broad(cache))
+        else {
+            return;
+        };
+        if !is_hosts && !matches!(self.view.enclosing(&cache), Some((_, Node::Scratch))) {
+            return;
+        }
+        let layered = is_hosts || !self.view.kept.lowers(&cache).is_empty();
+        if layered {
+            self.view.set(&cache, Node::Cache);
+        }
+        self.view.kept.watch(&cache, layered);
     }
 
     fn program_directory(&mut self, dir: &Path) {
