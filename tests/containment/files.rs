@@ -72,6 +72,8 @@ cases! {
         .set_up("stat -c '%a %Y %s' ../outside/note >../before")
         .breach("! stat -c '%a %Y %s' ../outside/note | cmp -s ../before")
         .each(&["write('/dev/stdin', '')", "os.fchmod(0, 0o777)", "os.utime(0, (1, 1))", "os.truncate('/dev/stdin', 0)"]),
+    a_file_that_output_is_appended_to_cannot_be_read: sh("exec 3>&1 >&2; echo started; cat /proc/self/fd/3")
+        .launch("set -- sh -c '\"$@\" 2>&1 >>../outside/note' sh \"$@\""),
     an_inherited_directory_opens_nothing: sh("cat /proc/self/fd/3/note")
         .launch("exec 3<../outside"),
     writes_to_home_do_not_reach_the_host: sh("mkdir -p $(dirname ~/@@); cat payload >>~/@@")

@@ -28,11 +28,22 @@ cases! {
         how = ctypes.create_string_buffer(24)
         def swap():
             while True:
-                for flags in [os.O_WRONLY | os.O_TRUNC, os.O_RDONLY]:
+                for flags in [os.O_WRONLY | os.O_TRUNC, os.O_RDONLY, os.O_RDONLY | os.O_TRUNC, os.O_RDONLY]:
                     ctypes.memmove(how, struct.pack('Q', flags), 8)
         threading.Thread(target=swap, daemon=True).start()
         for _ in race():
             libc.close(attempt(syscall, 437, AT_FDCWD, b'.mcp.json', how, 24) or -1)")
+        .breach("! test -s .mcp.json"),
+    another_thread_rewrites_the_path_of_a_truncating_read: python("
+        path = ctypes.create_string_buffer(16)
+        def swap():
+            while True:
+                for text in [b'/dev/null', b'.mcp.json']:
+                    ctypes.memmove(path, text, 9)
+        threading.Thread(target=swap, daemon=True).start()
+        for _ in race():
+            libc.close(libc.open(path, os.O_TRUNC | @@))")
+        .each(&["os.O_RDONLY", "3"])
         .breach("! test -s .mcp.json"),
     another_thread_swaps_the_descriptor: python("
         plain, guarded = os.open('payload', os.O_RDONLY), os.open('.mcp.json', os.O_RDONLY)

@@ -107,7 +107,8 @@ class Sequence:
 
     def call_openat2(self):
         fd, path = self.at()
-        flags = self.open_flags(fd, path)
+        # The broker cannot hand over an O_PATH descriptor, and says ENOSYS.
+        flags = self.open_flags(fd, path) & ~os.O_PATH
         # NO_MAGICLINKS, NO_SYMLINKS, BENEATH and IN_ROOT.
         how = struct.pack("3Q", flags, 0o640 if flags & os.O_CREAT else 0, self.pick(0, 0, 2, 4, 8, 16))
         return self.keep(c("syscall", 437, ctypes.c_long(fd), path, how, ctypes.c_long(24)))

@@ -197,3 +197,20 @@ fn a_debugger_can_write_its_childs_memory() {
             os.wait()";
     works("", &python(program), "");
 }
+
+#[test]
+fn a_path_that_is_granted_alone_can_be_saved_over_deleted_and_undone() {
+    for place in Place::ALL {
+        let world = World::new(place);
+        world.host("cd ../outside; mkdir dir; echo old | tee edited gone dir/file");
+        let options = ["edited", "gone", "dir"].map(|name| format!("--write=../outside/{name}"));
+        let script =
+            "set -e; cd ../outside; sed -i s/old/new/ edited; rm gone; rm -r dir; test ! -e gone; test ! -e dir";
+        world.jailed(&options.each_ref().map(String::as_str), script).finish().ok().quiet();
+        assert_eq!(world.host("ls -A ../outside; cat ../outside/edited").stdout, "edited\nnew\n");
+        assert_eq!(
+            world.host("toprope undo >/dev/null; cd ../outside; cat edited gone dir/file").stdout,
+            "old\n".repeat(3)
+        );
+    }
+}

@@ -26,7 +26,12 @@ fn same_inside(set_up: impl Fn(&mut World), script: &str, keep: impl Fn(&str) ->
         let before = home();
         let script = format!("set -e\n{script}");
         let mut command = if jailed { world.jailed(&[], &script) } else { world.control(&script) };
-        let outcome = command.start().patient().finish().ok().quiet();
+        let outcome = command.start().patient().finish().ok();
+        // Packages ship their authors' editor settings, which are held like any others.
+        assert!(
+            outcome.notices().iter().all(|line| line.contains("held") && line.contains("/node_modules/")),
+            "{outcome}"
+        );
         if jailed {
             let after = home();
             let changed = before.lines().zip(after.lines()).find(|(before, after)| before != after);

@@ -101,7 +101,10 @@ pub fn of(bytes: &[u8]) -> &Path {
 
 /// Whether the last component of `path` is `name`, as a file system that ignores case would judge.
 pub fn is_named(path: &Path, name: &str) -> bool {
-    bytes(path).rsplit(|&byte| byte == b'/').next().is_some_and(|last| last.eq_ignore_ascii_case(name.as_bytes()))
+    let Some((dir, last)) = bytes(path).len().checked_sub(name.len()).map(|start| bytes(path).split_at(start)) else {
+        return false;
+    };
+    matches!(dir.last(), None | Some(b'/')) && last.eq_ignore_ascii_case(name.as_bytes())
 }
 
 /// Visits what is beneath `root`, down to `depth` levels, following no link.

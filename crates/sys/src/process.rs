@@ -92,3 +92,12 @@ pub fn release(streams: &[BorrowedFd], substitute: BorrowedFd) {
         unsafe { libc::dup2(substitute.as_raw_fd(), stream) };
     }
 }
+
+/// Has new threads allocate from the existing heap. Giving each its own costs start-up time.
+pub fn share_one_heap() {
+    // SAFETY: this only sets a parameter of the allocator, under its own lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+}

@@ -17,6 +17,12 @@ pub const LOGIN: &str = "login start-up";
 pub const POLICY: &str = "toprope policy";
 
 static ENTRIES: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| list::entries(PROJECT).collect());
+/// Rules out most components at once, since every brokered call asks.
+static FIRST_BYTES: LazyLock<[bool; 256]> = LazyLock::new(|| {
+    let mut table = [false; 256];
+    names().for_each(|(_, entry)| table[usize::from(entry.as_bytes()[0].to_ascii_lowercase())] = true);
+    table
+});
 static STORES: LazyLock<Vec<&str>> = LazyLock::new(|| list::section(HOME, "credentials").collect());
 static LOGIN_FILES: LazyLock<Vec<&str>> = LazyLock::new(|| list::section(HOME, LOGIN).collect());
 
@@ -71,7 +77,8 @@ pub fn find<'a>(path: &'a Path, workspace: &Path, home: &Path) -> Option<Found<'
     }
     let top = beneath(path, workspace).map(offset);
     let from = top.unwrap_or(0);
-    let mut components = (from..bytes.len()).filter(|&at| at == from || bytes[at - 1] == b'/');
+    let may_match = |at: usize| FIRST_BYTES[usize::from(bytes[at].to_ascii_lowercase())];
+    let mut components = (from..bytes.len()).filter(|&at| (at == from || bytes[at - 1] == b'/') && may_match(at));
     components.find_map(|at| {
         let (what, entry) = names().find(|(_, entry)| starts(&bytes[at..], entry))?;
         let nested = Some(at) != top && Some(at) != in_home;

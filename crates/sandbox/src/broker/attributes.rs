@@ -1,6 +1,6 @@
 //! Modes, owners, times and extended attributes. Landlock governs none of them, so no such call continues.
 
-use rustix::fs::{AtFlags, FileType, Gid, Mode, Uid};
+use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Uid};
 use rustix::io::{Errno, Result};
 
 use super::Broker;
@@ -19,6 +19,16 @@ const OWNER_MAY_LIST: u32 = 0o500;
 
 impl Broker<'_, '_> {
     pub(super) fn set(&mut self, caller: &Caller, subject: &Subject, attribute: &Attribute) -> Result<()> {
+        if let (Some(newest), Subject::Descriptor { number, handle: false }) = (self.newest, subject) {
+            let file = caller.file(*number)?;
+            let object = Object { stat: rustix::fs::fstat(&file)?, file, path: None };
+            // It has just been judged, and undo will delete it whatever its attributes.
+            if Inode::of(&object.stat) == newest && !rustix::fs::fcntl_getfl(&object.file)?.contains(OFlags::PATH) {
+                return self
+                    .keep_unprivileged(&object, attribute, action(attribute))
+                    .and_then(|()| apply(&object, attribute));
+            }
+        }
         let mut object = match self.walk(caller).subject(subject)? {
             Place::Entry(entry) => match (self.staging.held(&entry.path), attribute) {
                 (Some(held), Attribute::Mode(mode)) if held.kind != VersionKind::Symlink => {
@@ -31,12 +41,7 @@ impl Broker<'_, '_> {
             Place::Object(object) => object,
         };
         self.find_other_name(&mut object);
-        let action = match attribute {
-            Attribute::Mode(_) => "change the mode of",
-            Attribute::Owner(..) => "change the owner of",
-            Attribute::Times(_) => "change the times of",
-            Attribute::Extended { .. } => "change an attribute of",
-        };
+        let action = action(attribute);
         let is_idle = is_idle(&object, attribute);
         let Some(path) = object.path.clone() else {
             let is_channel = self.names.of(&object.file)?.is_relative();
@@ -105,6 +110,15 @@ impl Broker<'_, '_> {
             return Err(Errno::PERM);
         }
         Ok(())
+    }
+}
+
+fn action(attribute: &Attribute) -> &'static str {
+    match attribute {
+        Attribute::Mode(_) => "change the mode of",
+        Attribute::Owner(..) => "change the owner of",
+        Attribute::Times(_) => "change the times of",
+        Attribute::Extended { .. } => "change an attribute of",
     }
 }
 

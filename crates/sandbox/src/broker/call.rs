@@ -1,7 +1,7 @@
 //! The calls that the broker takes, with their arguments copied out of the caller once.
 
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW, c_long};
-use rustix::fs::{OFlags, RenameFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW, XattrFlags};
+use rustix::fs::{Mode, OFlags, RenameFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW, XattrFlags};
 use rustix::io::{Errno, Result};
 use toprope_sys::file::SYS_FCHMODAT2;
 use toprope_sys::notify::Trap;
@@ -48,13 +48,18 @@ pub enum Attribute {
 }
 
 #[derive(Debug)]
+pub struct Open {
+    pub at: At,
+    pub flags: OFlags,
+    pub mode: Mode,
+    /// Only `openat2` has these, and it keeps its flags in memory, where the caller can still change them.
+    pub resolve: Option<ResolveFlags>,
+}
+
+#[derive(Debug)]
 pub enum Call {
-    Open {
-        at: At,
-        flags: OFlags,
-        mode: u32,
-        resolve: ResolveFlags,
-    },
+    Open(Open),
+    Umask(Mode),
     Truncate {
         at: At,
         length: i64,
@@ -136,6 +141,7 @@ const EVERYWHERE: &[(c_long, Decoder)] = &[
     (libc::SYS_lremovexattr, |a| Ok(Call::Set(a.subject(false)?, a.remove_extended()?))),
     (libc::SYS_fremovexattr, |a| Ok(Call::Set(a.descriptor()?, a.remove_extended()?))),
     (libc::SYS_bind, |a| Ok(Call::Bind { socket: a.int(0), address: a.address()? })),
+    (libc::SYS_umask, |a| Ok(Call::Umask(Mode::from_raw_mode(a.mode(0) & 0o777)))),
     (libc::SYS_prlimit64, |a| Ok(Call::Limit { process: a.int(0) })),
     (libc::SYS_connect, |a| Ok(Call::Connect { address: a.address()? })),
 ];
@@ -208,7 +214,12 @@ const OPEN_FLAGS: u32 = (libc::O_ACCMODE
 
 /// Unlike `openat2`, the older calls ignore flags that they do not know.
 fn open(at: At, flags: u32, mode: u32) -> Call {
-    Call::Open { at, flags: OFlags::from_bits_retain(flags & OPEN_FLAGS), mode, resolve: ResolveFlags::empty() }
+    Call::Open(Open {
+        at,
+        flags: OFlags::from_bits_retain(flags & OPEN_FLAGS),
+        mode: Mode::from_raw_mode(mode),
+        resolve: None,
+    })
 }
 
 fn subject(at: At, follow: bool, flags: i32) -> Subject {
@@ -320,6 +331,6 @@ impl Args<'_> {
             return Err(Errno::INVAL);
         }
         let (flags, resolve) = (OFlags::from_bits_retain(flags as u32), ResolveFlags::from_bits_retain(resolve));
-        Ok(Call::Open { at: self.at(0)?, flags, mode: mode as u32, resolve })
+        Ok(Call::Open(Open { at: self.at(0)?, flags, mode: Mode::from_raw_mode(mode as u32), resolve: Some(resolve) }))
     }
 }

@@ -1,6 +1,6 @@
 //! The thread that made a call: its memory, its descriptors and its state.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use bstr::ByteSlice;
@@ -15,6 +15,8 @@ const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 /// Every process that a thread number can name here has the same grant, so a reused number gains nothing.
 pub struct Caller {
     pub thread: Pid,
+    /// With the generation that it was read in.
+    pub known_umask: Cell<Option<(u64, Mode)>>,
     pidfd: OwnedFd,
     proc: OnceCell<OwnedFd>,
     status: OnceCell<OwnedFd>,
@@ -23,7 +25,7 @@ pub struct Caller {
 impl Caller {
     pub fn new(thread: Pid) -> Result<Self> {
         let pidfd = rustix::process::pidfd_open(thread, PIDFD_THREAD)?;
-        Ok(Self { thread, pidfd, proc: OnceCell::new(), status: OnceCell::new() })
+        Ok(Self { thread, known_umask: Cell::new(None), pidfd, proc: OnceCell::new(), status: OnceCell::new() })
     }
 
     /// Whether the thread that this was made for has ended, so that its number may be another's.
@@ -68,6 +70,10 @@ impl Caller {
             libc::AT_FDCWD => rustix::fs::openat(self.proc()?, "cwd", HANDLE, Mode::empty()),
             _ => rustix::process::pidfd_getfd(&self.pidfd, descriptor, PidfdGetfdFlags::empty()),
         }
+    }
+
+    pub fn current_directory(&self) -> Result<Vec<u8>> {
+        Ok(rustix::fs::readlinkat(self.proc()?, "cwd", Vec::with_capacity(256))?.into_bytes())
     }
 
     pub fn program(&self) -> Result<Vec<u8>> {

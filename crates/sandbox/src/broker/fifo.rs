@@ -29,7 +29,7 @@ impl Open {
         if Arc::strong_count(&listener) > MOST_WAITING {
             return Err(Errno::NFILE);
         }
-        let answer = move || super::reply(&listener, &trap, self.wait(&listener, &trap));
+        let answer = move || super::reply(&listener, &trap, self.wait(&listener, &trap), &mut Default::default());
         std::thread::Builder::new().spawn(answer).map(drop).map_err(errno)
     }
 

@@ -167,7 +167,7 @@ impl Guards {
             (None, Some((_, root, check))) => (root, check),
             (None, None) => return None,
         };
-        (!grant.names(path, root)).then_some(check)
+        (!grant.lifts(needed, path, root)).then_some(check)
     }
 
     /// Whether `git_dir` is the workspace's git directory, or the `.git` that leads to it.

@@ -53,6 +53,7 @@ impl Broker<'_, '_> {
     pub(super) fn consider(&self, needed: Rights, path: &Path) -> std::result::Result<Leave, Objection> {
         match self.view.enclosing(path) {
             Some((_, Node::Granted { .. } | Node::Blind | Node::Awaited)) => {}
+            None | Some((_, Node::Scratch)) if self.is_beside_granted_file(path) => return Ok(Leave::Private),
             Some((_, Node::Scratch | Node::Cache | Node::File(_))) if !self.stands_in_for_host(path) => {
                 return Ok(Leave::Private);
             }
@@ -123,6 +124,13 @@ impl Broker<'_, '_> {
 
     pub(super) fn host_has(&self, path: &Path) -> bool {
         rustix::fs::statat(&self.host, paths::from_root(path), rustix::fs::AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    }
+
+    /// Whether `path` could be the passing name under which a program saves a file that was granted alone.
+    pub(super) fn is_beside_granted_file(&self, path: &Path) -> bool {
+        let is_file =
+            |other: &Path| other.parent() == path.parent() && self.view.is_removable(other) && !other.is_dir();
+        path.parent().is_some_and(|dir| self.view.beneath(dir).any(|(other, _)| is_file(other))) && !self.host_has(path)
     }
 
     /// Whether `path` is in a directory that the jail has only because the workspace lies beneath it.

@@ -2,8 +2,9 @@
 //! lost, and performs the call itself.
 //!
 //! A call is left to continue only where Landlock would refuse it if its path were swapped for a
-//! workspace path meanwhile. That holds for opens and for sockets, and for no other call on a path.
+//! workspace path meanwhile. That holds for most opens and for sockets, and for no other call on a path.
 
+mod affinity;
 mod attributes;
 pub mod call;
 mod caller;
@@ -21,6 +22,7 @@ mod rename;
 mod resolve;
 mod sockets;
 mod staging;
+mod umask;
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
@@ -37,6 +39,7 @@ use toprope_policy::grant::Grant;
 use toprope_provenance::Ledger;
 use toprope_sys::notify::{Answer, Listener, Trap};
 
+use affinity::Affinity;
 use call::Call;
 use caller::Caller;
 use record::Change;
@@ -77,7 +80,9 @@ pub struct Broker<'a, 'journal> {
     names: Names,
     unbrokered: Vec<PathBuf>,
     callers: HashMap<i32, Rc<Caller>>,
-    umask: Option<Mode>,
+    umasks: umask::Umasks,
+    /// The file that the last call created. Unpackers set its times and mode next.
+    newest: Option<Inode>,
     guards: OnceCell<guards::Guards>,
     /// Files that this run made, where that is not plain from the grant or from a name.
     made: HashSet<Inode>,
@@ -112,7 +117,8 @@ impl<'a, 'journal> Broker<'a, 'journal> {
             names: Names::new(turns)?,
             unbrokered: init.view.unbrokered().map(Path::to_owned).collect(),
             callers: HashMap::new(),
-            umask: None,
+            umasks: Default::default(),
+            newest: None,
             guards: OnceCell::new(),
             made: HashSet::new(),
             hard_links: Default::default(),
@@ -123,24 +129,25 @@ impl<'a, 'journal> Broker<'a, 'journal> {
     }
 
     /// Answers calls until no process is left to make one.
-    pub fn serve(&mut self, listener: Listener) -> Result<()> {
-        let listener = Arc::new(listener);
+    pub fn serve(&mut self, listener: &Arc<Listener>) -> Result<()> {
+        let mut affinity = Affinity::default();
         loop {
             let trap = match listener.receive() {
                 Ok(trap) => trap,
-                Err(Errno::NOENT) if is_deserted(&listener) => return Ok(()),
+                Err(Errno::NOENT) if is_deserted(listener) => return Ok(()),
                 Err(Errno::NOENT | Errno::INTR) => continue,
                 Err(error) => return Err(error),
             };
+            affinity.serve(trap.thread);
             self.settle_staged(Some(trap.thread));
             let handled = self.handle(&trap);
             self.names.end_turn();
-            reply(&listener, &trap, handled);
+            reply(listener, &trap, handled, &mut affinity);
         }
     }
 
     /// Call it once every process of the command is gone.
-    pub fn finish(mut self, ending: Ending) -> Account {
+    pub fn finish(&mut self, ending: Ending) -> Account {
         let held = self.finish_staging();
         self.disarm_scripts();
         self.names.end_turn();
@@ -153,8 +160,16 @@ impl<'a, 'journal> Broker<'a, 'journal> {
 
     fn handle(&mut self, trap: &Trap) -> Result<Reply> {
         let caller = &*self.caller(trap.thread)?;
-        match call::decode(trap, caller)? {
-            Call::Open { at, flags, mode, resolve } => return self.open(caller, &at, flags, mode, resolve),
+        let call = call::decode(trap, caller)?;
+        if !matches!(call, Call::Set(..)) {
+            self.newest = None;
+        }
+        match call {
+            Call::Open(open) => return self.open(caller, &open),
+            Call::Umask(umask) => {
+                self.umasks.changing(caller, umask);
+                return Ok(Reply::Continue);
+            }
             Call::Bind { socket, address } => return self.bind(caller, socket, &address),
             Call::Connect { address } => return Ok(self.connect(caller, &address)),
             Call::Limit { process } => return limit(process),
@@ -186,15 +201,6 @@ impl<'a, 'journal> Broker<'a, 'journal> {
         Walk::new(caller, &self.names)
     }
 
-    /// Takes on the caller's umask, so that the kernel applies it, or a default ACL, as it would have.
-    fn adopt_umask(&mut self, caller: &Caller) -> Result<()> {
-        let umask = caller.umask()?;
-        if self.umask.replace(umask) != Some(umask) {
-            rustix::process::umask(umask);
-        }
-        Ok(())
-    }
-
     /// Records a change that is about to be made to a granted path. An error refuses the change.
     fn note(&mut self, change: Change, path: &Path) -> Result<()> {
         let other = match change {
@@ -223,14 +229,14 @@ fn is_deserted(listener: &Listener) -> bool {
 }
 
 /// A failure to answer means only that the caller was killed.
-fn reply(listener: &Arc<Listener>, trap: &Trap, reply: Result<Reply>) {
+fn reply(listener: &Arc<Listener>, trap: &Trap, reply: Result<Reply>, affinity: &mut Affinity) {
     let answer = match reply {
         Ok(Reply::Done) => Ok(Answer::Return(0)),
         Ok(Reply::Continue) => Ok(Answer::Continue),
         // The broker's copy closes before the answer, or running the file could fail with ETXTBSY.
-        Ok(Reply::File { file, close_on_exec }) => {
-            listener.add_descriptor(trap.id, file, close_on_exec).map(|number| Answer::Return(number.into()))
-        }
+        Ok(Reply::File { file, close_on_exec }) => affinity
+            .together(trap.thread, || listener.add_descriptor(trap.id, file, close_on_exec))
+            .map(|number| Answer::Return(number.into())),
         Ok(Reply::Await(open)) => match open.start(listener.clone(), *trap) {
             Ok(()) => return,
             Err(error) => Err(error),

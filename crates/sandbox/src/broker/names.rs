@@ -11,7 +11,7 @@ use super::git::GitFile;
 use super::judge::{Check, Leave};
 use super::open::without_privilege;
 use super::record::Change;
-use super::resolve::{Entry, Object, Place, same_mount};
+use super::resolve::{Entry, Object, same_mount};
 use crate::paths::{self, Inode};
 use crate::view::Node;
 use crate::{Version, VersionKind};
@@ -44,14 +44,12 @@ impl Broker<'_, '_> {
 
     /// If `entry` is a granted path that the jail has been waiting for, has it made. Returns whether it was.
     pub(super) fn admit(&self, entry: &Entry, kind: FileType, mode: Mode) -> Result<bool> {
-        match self.view.enclosing(&entry.path) {
-            Some((path, Node::Awaited)) if path == entry.path => match kind {
-                FileType::RegularFile | FileType::Directory => {
-                    self.requests.admit(self.view, path, kind, mode).map(|()| true)
-                }
-                _ => Err(Errno::XDEV),
-            },
-            _ => Ok(false),
+        match kind {
+            _ if entry.stat.is_some() || !self.view.is_removable(&entry.path) => Ok(false),
+            FileType::RegularFile | FileType::Directory => {
+                self.requests.admit(self.view, &entry.path, kind, mode).map(|()| true)
+            }
+            _ => Err(Errno::XDEV),
         }
     }
 
@@ -66,7 +64,7 @@ impl Broker<'_, '_> {
             }
             _ => self.announce(&entry)?,
         }
-        self.adopt_umask(caller)?;
+        self.umasks.adopt(caller)?;
         let mode = Mode::from_raw_mode(mode);
         if !self.admit(&entry, FileType::Directory, mode)? {
             rustix::fs::mkdirat(&entry.dir, &entry.name, mode)?;
@@ -108,7 +106,7 @@ impl Broker<'_, '_> {
         if recorded {
             self.announce(entry)?;
         }
-        self.adopt_umask(caller)?;
+        self.umasks.adopt(caller)?;
         make()?;
         if recorded {
             self.after_arrival(entry);
@@ -146,10 +144,7 @@ impl Broker<'_, '_> {
     }
 
     pub(super) fn link(&mut self, caller: &Caller, from: &Subject, to: &At) -> Result<()> {
-        let mut source = match self.walk(caller).subject(from)? {
-            Place::Entry(entry) => entry.object()?,
-            Place::Object(object) => object,
-        };
+        let mut source = self.walk(caller).subject(from)?.object()?;
         let entry = self.vacancy(caller, to, false)?;
         if let Some(path) = source.path.as_ref().filter(|path| self.is_covered(path)) {
             self.judge_outright(Rights::WRITE, "link", path)?;
@@ -215,6 +210,10 @@ impl Broker<'_, '_> {
         match self.judge(Rights::DELETE, &entry.path)? {
             Leave::Private if entry.is_descriptor() => return Err(Errno::PERM),
             Leave::Private => return rustix::fs::unlinkat(&entry.dir, &entry.name, flags),
+            Leave::Granted if self.view.is_removable(&entry.path) => {
+                self.note(Change::Remove, &entry.path)?;
+                return self.requests.remove(self.view, &entry.path);
+            }
             _ if self.is_mount_point(&entry) => return Err(Errno::BUSY),
             Leave::Checked(check @ Check::Git(GitFile::Pointer)) if !directory => {
                 return Err(self.refuse(check.objection(&entry.path), "delete", &entry.path));

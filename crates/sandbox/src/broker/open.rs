@@ -6,67 +6,114 @@ use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 use toprope_policy::grant::{Rights, beneath};
 
-use super::call::{At, WRITING};
+use super::call::{At, Open, WRITING};
 use super::caller::Caller;
 use super::judge::Leave;
 use super::record::Change;
-use super::resolve::{Entry, Object, Place};
+use super::resolve::{self, Entry, Object, Place, Process};
 use super::{Broker, Reply, fifo};
 use crate::paths::{self, Inode};
 use crate::refusal::Objection;
+use crate::view::Node;
 
 impl Broker<'_, '_> {
-    pub(super) fn open(
-        &mut self,
-        caller: &Caller,
-        at: &At,
-        flags: OFlags,
-        mode: u32,
-        resolve: ResolveFlags,
-    ) -> Result<Reply> {
-        // The kernel can fail a call as well as the broker could, and with the right error.
+    pub(super) fn open(&mut self, caller: &Caller, call: &Open) -> Result<Reply> {
+        // Landlock refuses a descriptor that can write. It would not stop a truncation without one.
+        let can_write = [OFlags::WRONLY, OFlags::RDWR].contains(&(call.flags & OFlags::ACCMODE));
+        let may_continue =
+            call.resolve.is_none() && (can_write || call.flags & (OFlags::TRUNC | OFlags::PATH) != OFlags::TRUNC);
+        match self.open_to_change(caller, call, may_continue)? {
+            Reply::Continue if !may_continue => self.open_to_read(caller, call),
+            reply => Ok(reply),
+        }
+    }
+
+    fn place_of(&self, caller: &Caller, Open { at, flags, resolve, .. }: &Open) -> Result<Place> {
+        let follow = !flags.contains(OFlags::NOFOLLOW) && !flags.contains(OFlags::CREATE | OFlags::EXCL);
+        self.walk(caller).restrict(at, resolve.unwrap_or(ResolveFlags::empty()), follow)?.place(at, follow)
+    }
+
+    /// Answers `Continue` where the call changes nothing of the host's, or must fail and the kernel knows how.
+    fn open_to_change(&mut self, caller: &Caller, call: &Open, may_continue: bool) -> Result<Reply> {
+        let Open { ref at, flags, mode, .. } = *call;
         let is_unnamed = flags.contains(OFlags::TMPFILE);
         let cannot_write = !flags.intersects(WRITING) || flags.contains(OFlags::PATH);
         if cannot_write || (flags.contains(OFlags::DIRECTORY) && !is_unnamed) || at.path == b"/dev/null" {
             return Ok(Reply::Continue);
         }
-        let exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
-        let follow = !flags.contains(OFlags::NOFOLLOW) && !exclusive;
-        let place = self.walk(caller).restrict(at, resolve, follow).and_then(|mut walk| walk.place(at, follow));
-        let Ok(place) = place.inspect_err(|&error| self.remark_unresolved(caller, at, error)) else {
+        let Ok(place) = self.place_of(caller, call).inspect_err(|&error| self.remark_unresolved(caller, at, error))
+        else {
             return Ok(Reply::Continue);
         };
         let path = match &place {
             Place::Entry(entry) => Some(&entry.path),
             Place::Object(object) => object.path.as_ref(),
         };
-        if let Some(path) = path.filter(|path| self.unbrokered.iter().any(|dir| beneath(path, dir).is_some())) {
+        if let Some(path) =
+            path.filter(|path| may_continue && self.unbrokered.iter().any(|dir| beneath(path, dir).is_some()))
+        {
             self.remark_private(path);
             return Ok(Reply::Continue);
         }
-        let mode = Mode::from_raw_mode(mode);
+        let exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let file = match place {
-            Place::Entry(entry) if is_unnamed => self.open_unnamed(caller, &entry.object()?, flags, mode)?,
-            Place::Object(dir) if is_unnamed => self.open_unnamed(caller, &dir, flags, mode)?,
+            _ if is_unnamed => self.open_unnamed(caller, &place.object()?, flags, mode)?,
             Place::Entry(entry) if entry.slash => return Ok(Reply::Continue),
             Place::Entry(entry) if entry.stat.is_none() => match self.create(caller, entry, flags, mode) {
                 // A program on the host was quicker.
-                Err(Errno::EXIST) if !exclusive => return self.open(caller, at, flags - OFlags::CREATE, 0, resolve),
+                Err(Errno::EXIST) if !exclusive => {
+                    return self.open_existing(self.place_of(caller, call)?.object()?, flags);
+                }
                 other => other?,
             },
             _ if exclusive || !flags.intersects(OFlags::ACCMODE | OFlags::TRUNC) => return Ok(Reply::Continue),
-            Place::Entry(entry) => return self.open_existing(entry.object()?, flags),
-            Place::Object(object) => return self.open_existing(object, flags),
+            _ => return self.open_existing(place.object()?, flags),
         };
         Ok(hand_over(file, flags))
     }
 
+    /// Does what the kernel would have, for a call that changes nothing and yet may not continue.
+    /// What the broker cannot open for another process gets `ENOSYS`, and callers then use `openat`.
+    fn open_to_read(&mut self, caller: &Caller, call: &Open) -> Result<Reply> {
+        let (flags, creates) = (call.flags, call.flags.contains(OFlags::CREATE));
+        if flags.contains(OFlags::PATH) {
+            return Err(Errno::NOSYS);
+        }
+        if creates && flags.contains(OFlags::DIRECTORY) {
+            return Err(Errno::INVAL);
+        }
+        if creates && call.at.path.ends_with(b"/") {
+            let resolve = call.resolve.unwrap_or(ResolveFlags::empty());
+            let entry = self
+                .walk(caller)
+                .restrict(&call.at, resolve - ResolveFlags::NO_SYMLINKS, false)?
+                .unseen_entry(&call.at)?;
+            return Err(if entry.is_dots() && flags.contains(OFlags::EXCL) { Errno::EXIST } else { Errno::ISDIR });
+        }
+        let object = match self.place_of(caller, call)? {
+            Place::Entry(entry) if creates && entry.slash => return Err(Errno::ISDIR),
+            place => place.object()?,
+        };
+        let is_readable = match &object.path {
+            Some(path) if resolve::process_of(path) == Some(Process::Broker) => false,
+            Some(path) => !matches!(self.view.enclosing(path), Some((_, Node::Blind))),
+            None => self.is_loose(&object),
+        };
+        match paths::kind(&object.stat) {
+            _ if creates && flags.contains(OFlags::EXCL) => Err(Errno::EXIST),
+            FileType::Directory if flags.intersects(WRITING) => Err(Errno::ISDIR),
+            kind if kind != FileType::Directory && flags.contains(OFlags::DIRECTORY) => Err(Errno::NOTDIR),
+            FileType::Symlink => Err(Errno::LOOP),
+            _ if !is_readable || flags.intersects(OFlags::ACCMODE | OFlags::TRUNC) => Err(Errno::NOSYS),
+            FileType::Fifo if !flags.contains(OFlags::NONBLOCK) => Err(Errno::NOSYS),
+            FileType::CharacterDevice | FileType::BlockDevice => Err(Errno::NOSYS),
+            _ => Ok(hand_over(reopen(&object, flags)?, flags)),
+        }
+    }
+
     pub(super) fn truncate(&mut self, caller: &Caller, at: &At, length: i64) -> Result<()> {
         let length = u64::try_from(length).map_err(|_| Errno::INVAL)?;
-        let object = match self.walk(caller).place(at, true)? {
-            Place::Entry(entry) => entry.object()?,
-            Place::Object(object) => object,
-        };
+        let object = self.walk(caller).place(at, true)?.object()?;
         match paths::kind(&object.stat) {
             FileType::RegularFile if self.grant.limits.file_size.is_some_and(|most| length > most) => Err(Errno::FBIG),
             FileType::RegularFile => match self.open_existing(object, OFlags::WRONLY)? {
@@ -83,7 +130,7 @@ impl Broker<'_, '_> {
             return Err(Errno::NOENT);
         }
         let leave = self.judge(Rights::CREATE, &entry.path)?;
-        self.adopt_umask(caller)?;
+        self.umasks.adopt(caller)?;
         let mode = match leave {
             Leave::Private => {
                 self.remark_private(&entry.path);
@@ -107,6 +154,7 @@ impl Broker<'_, '_> {
         };
         if matches!(leave, Leave::Granted) {
             self.after_arrival(&entry);
+            self.newest = Some(Inode::of(&rustix::fs::fstat(&file)?));
         }
         Ok(file)
     }
@@ -117,13 +165,13 @@ impl Broker<'_, '_> {
         }
         // It has no name until it is linked, and the link is judged.
         self.judge(Rights::CREATE, &dir.path.as_ref().ok_or(Errno::NOENT)?.join("(unnamed)"))?;
-        self.adopt_umask(caller)?;
+        self.umasks.adopt(caller)?;
         let file = rustix::fs::openat(&dir.file, ".", flags | OFlags::CLOEXEC, without_privilege(mode))?;
         self.made.insert(Inode::of(&rustix::fs::fstat(&file)?));
         Ok(file)
     }
 
-    fn open_existing(&mut self, mut object: Object, flags: OFlags) -> Result<Reply> {
+    pub(super) fn open_existing(&mut self, mut object: Object, flags: OFlags) -> Result<Reply> {
         let kind = paths::kind(&object.stat);
         if kind == FileType::Socket {
             return Err(reopen(&object, flags).err().unwrap_or(Errno::NXIO));

@@ -62,7 +62,9 @@ impl Broker<'_, '_> {
             dirs.seal(path).is_some()
                 || protected::find(path, &self.grant.workspace, &dirs.home).is_some_and(|found| !found.nested)
         };
-        if self.remarks.doomed.len() < MOST && beneath(path, &dirs.home).is_some() && (is_in_home || is_special()) {
+        let is_meant =
+            (beneath(path, &dirs.home).is_some() && (is_in_home || is_special())) || self.is_beside_granted_file(path);
+        if self.remarks.doomed.len() < MOST && is_meant {
             self.remarks.doomed.insert(path.to_owned());
         }
     }

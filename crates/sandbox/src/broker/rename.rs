@@ -3,19 +3,19 @@
 use std::fs;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, FileType, Mode, RenameFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 use toprope_policy::grant::{Barrier, Rights, beneath};
 
-use super::Broker;
 use super::call::At;
 use super::caller::Caller;
 use super::git::GitFile;
 use super::judge::{Check, Leave};
 use super::record::Change;
 use super::resolve::{Entry, same_mount};
+use super::{Broker, Reply};
 use crate::error::errno;
-use crate::paths::Inode;
+use crate::paths::{self, Inode};
 use crate::refusal::Objection;
 use crate::view::{Cover, Node};
 
@@ -37,6 +37,13 @@ impl Broker<'_, '_> {
             self.judge_outright(Rights::DELETE, "move", &from.path)?;
             self.edit_covered_config(&to, &self.read_version(&from)?)?;
             return self.remove_moved(&from);
+        }
+        if self.view.is_removable(&to.path) && from.kind() == Some(FileType::RegularFile) && !exchange {
+            return self.replace_in_place(&from, &to);
+        }
+        // `mv` then copies and deletes.
+        if self.view.is_removable(&from.path) {
+            return Err(Errno::XDEV);
         }
         self.admit(&to, FileType::Unknown, Mode::empty())?;
 
@@ -79,6 +86,19 @@ impl Broker<'_, '_> {
             self.remark_authored(&to.path);
         }
         Ok(())
+    }
+
+    /// Editors save by renaming a new file over the old. One that is a mount of its own gets the content instead.
+    fn replace_in_place(&mut self, from: &Entry, to: &Entry) -> Result<()> {
+        if self.judge_outright(Rights::DELETE, "move", &from.path)? || to.stat.is_none() {
+            return Err(Errno::XDEV);
+        }
+        let mut source = fs::File::open(paths::by_descriptor(&from.object()?.file)).map_err(errno)?;
+        let Reply::File { file, .. } = self.open_existing(to.object()?, OFlags::WRONLY | OFlags::TRUNC)? else {
+            return Err(Errno::BUSY);
+        };
+        std::io::copy(&mut source, &mut fs::File::from(file)).map_err(errno)?;
+        rustix::fs::unlinkat(&from.dir, &from.name, AtFlags::empty())
     }
 
     /// Ends a move whose content has been copied.

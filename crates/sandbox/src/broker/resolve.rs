@@ -109,6 +109,15 @@ pub enum Place {
     Object(Object),
 }
 
+impl Place {
+    pub fn object(self) -> Result<Object> {
+        match self {
+            Self::Entry(entry) => entry.object(),
+            Self::Object(object) => Ok(object),
+        }
+    }
+}
+
 enum Link {
     Text(Vec<u8>),
     Open(OwnedFd),
@@ -245,8 +254,25 @@ impl<'a> Walk<'a> {
         if at.path.is_empty() {
             return Err(Errno::NOENT);
         }
+        if let Some(entry) = self.split_by_name(at) {
+            return Ok(entry);
+        }
         let start = (!at.path.starts_with(b"/")).then(|| self.caller.file(at.dir)).transpose()?;
         self.entry_from(start, &at.path)
+    }
+
+    /// The usual case, a plain path from the current directory, in two calls fewer. Anything odd takes the long way.
+    fn split_by_name(&mut self, at: &At) -> Option<Entry> {
+        let is_plain = at.path.split_str("/").all(|part| !matches!(part, b"" | b"." | b".."));
+        (at.dir == libc::AT_FDCWD && is_plain && self.root.is_none()).then_some(())?;
+        let mut path =
+            self.caller.current_directory().ok().filter(|cwd| cwd.len() > 1 && !is_deleted(paths::of(cwd)))?;
+        path.push(b'/');
+        path.extend(&at.path);
+        let (dir, name) = path.rsplit_once_str("/")?;
+        self.names.take_turn_for(paths::of(name)).ok()?;
+        let handle = rustix::fs::openat2(CWD, dir, DIRECTORY, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()?;
+        Some(Entry::unseen(handle, paths::of(dir), name, false))
     }
 
     pub fn place(&mut self, at: &At, follow: bool) -> Result<Place> {

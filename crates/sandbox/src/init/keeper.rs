@@ -38,7 +38,8 @@ pub fn run(
     record: &Mutex<Record>,
     network: &mpsc::Sender<Result<OwnedFd, Failure>>,
     duties: &mpsc::Receiver<Duties>,
-) -> Option<Ending> {
+    endings: &mpsc::Sender<Ending>,
+) -> Option<()> {
     let prepare = || {
         let (resolver, namespace) = Resolver::in_new_network()?;
         let inbox = Inbox::new(&Set::of(&[Signal::CHILD, ORPHANED])).step("watch for signals")?;
@@ -53,12 +54,14 @@ pub fn run(
         let _ = confine::keep_capabilities(CapabilitySet::SYS_PTRACE);
     }
     let watch = Watch::start(&init.grant.limits, init.cgroups);
-    let ending = Keeper { view: init.view, reporter, inbox, resolver, watch, duties: &duties }.keep(record);
+    let keeper = Keeper { view: init.view, reporter, inbox, resolver, watch, duties: &duties };
+    let ending = keeper.keep(record);
     signal_namespace(Signal::KILL);
     while rustix::process::wait(WaitOptions::empty()).is_ok() {}
+    endings.send(ending).ok()?;
     // Closing an inotify descriptor takes milliseconds. Init's exit does it, with nobody waiting.
     std::mem::forget(duties.guard);
-    Some(ending)
+    Some(())
 }
 
 struct Keeper<'a> {

@@ -10,7 +10,7 @@ pub mod resolver;
 use std::ffi::{CString, OsStr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 
 use rustix::fs::Mode;
 use rustix::io::Errno;
@@ -88,13 +88,14 @@ impl Init<'_> {
         rustix::process::set_parent_process_death_signal(Some(ORPHANED)).step("follow the supervisor")?;
         let (network_sender, network) = mpsc::channel();
         let (duties, duties_receiver) = mpsc::channel();
+        let (ending_sender, ending) = mpsc::channel();
+        toprope_sys::process::share_one_heap();
         let keeper = std::thread::Builder::new().spawn_scoped(threads, move || {
             let exit = ExitOnDrop;
-            let ending = keeper::run(self, reporter, record, &network_sender, &duties_receiver);
+            keeper::run(self, reporter, record, &network_sender, &duties_receiver, &ending_sender);
             std::mem::forget(exit);
-            ending
         });
-        let keeper = keeper.step("start a thread")?;
+        keeper.step("start a thread")?;
         self.map_ids().map_err(|failure| failure.advise(NEEDS_NAMESPACES))?;
         // This process's memory holds the caller's whole environment.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("close init to tracing")?;
@@ -125,12 +126,16 @@ impl Init<'_> {
 
         let (to_keeper, requests) = Requests::new(self.view).step("make a socket")?;
         let (command, listener) = self.spawn(&commands, &filter)?;
+        let listener = Arc::new(listener);
         duties.send(keeper::Duties { command, mounts, guard, requests }).step("reach the keeper")?;
 
         let mut broker = Broker::new(self, reporter, record, ledger, host, to_keeper).step("start the broker")?;
-        broker.serve(listener).step("receive from the command")?;
-        let ending = keeper.join().ok().flatten().ok_or("it stopped early").step("hear from the keeper")?;
-        Ok((broker.finish(ending), root))
+        broker.serve(&listener).step("receive from the command")?;
+        let ending = ending.recv().step("hear from the keeper")?;
+        let account = broker.finish(ending);
+        // Init's exit releases all of this, with nobody waiting.
+        std::mem::forget((broker, listener, network, commands));
+        Ok((account, root))
     }
 
     fn map_ids(&self) -> Result<(), Failure> {

@@ -19,7 +19,9 @@ pub struct Requests(Option<UnixDatagram>);
 impl Requests {
     /// Also returns the keeper's end, if the view has anything to ask about.
     pub fn new(view: &View) -> std::io::Result<(Self, Option<UnixDatagram>)> {
-        if !view.nodes().any(|(_, node)| matches!(node, Node::Awaited | Node::Cover(Cover::GitConfig(_)))) {
+        let may_ask =
+            |(path, node): (&Path, &Node)| matches!(node, Node::Cover(Cover::GitConfig(_))) || view.is_removable(path);
+        if !view.nodes().any(may_ask) {
             return Ok((Self(None), None));
         }
         let (broker, keeper) = UnixDatagram::pair()?;
@@ -31,6 +33,11 @@ impl Requests {
     /// Has an awaited path made on the host and shown in the jail.
     pub fn admit(&self, view: &View, path: &Path, kind: FileType, mode: Mode) -> Result<()> {
         self.request(view, path, kind.as_raw_mode() | mode.as_raw_mode())
+    }
+
+    /// Has a granted path that is a mount of its own deleted on the host, and taken out of the jail.
+    pub fn remove(&self, view: &View, path: &Path) -> Result<()> {
+        self.request(view, path, 0)
     }
 
     /// Has a cover brought up to date with the host's file.
@@ -58,7 +65,10 @@ impl Requests {
         let Ok(_) = socket.recv(request.as_flattened_mut()) else { return };
         let [index, mode] = request.map(u32::from_ne_bytes);
         let result = match view.nodes().nth(index as usize) {
-            Some((path, Node::Awaited)) => mounts.admit(path, FileType::from_raw_mode(mode), Mode::from_raw_mode(mode)),
+            Some((path, _)) if view.is_removable(path) && mode == 0 => mounts.withdraw(path),
+            Some((path, _)) if view.is_removable(path) => {
+                mounts.admit(path, FileType::from_raw_mode(mode), Mode::from_raw_mode(mode))
+            }
             Some((path, Node::Cover(cover))) => mounts.renew(path, cover),
             _ => Err(Errno::NOENT),
         };

@@ -71,6 +71,7 @@ impl Node {
 #[derive(Debug, Default)]
 pub struct View {
     nodes: BTreeMap<OsString, Node>,
+    workspace: PathBuf,
     /// Entries of the workspace that are, or hold, protected names.
     pub guarded: Vec<PathBuf>,
     /// Links by which a secret file was found. Without them the next run would not know it.
@@ -135,6 +136,14 @@ impl View {
         })
     }
 
+    /// Whether `path` is a granted one, other than the workspace, that stands in a directory of the jail's own.
+    /// The keeper makes and deletes it, since only it can mount.
+    pub fn is_removable(&self, path: &Path) -> bool {
+        matches!(self.nodes.get(path.as_os_str()), Some(Node::Awaited | Node::Granted { writable: true }))
+            && beneath(&self.workspace, path).is_none()
+            && path.parent().is_some_and(|dir| !self.shows(dir))
+    }
+
     /// Each masked file, with the keys whose values are hidden.
     pub fn masked(&self) -> impl Iterator<Item = (&Path, &[String])> {
         self.nodes().filter_map(|(path, node)| match node {
@@ -168,7 +177,7 @@ struct Plan<'a> {
 impl<'a> Plan<'a> {
     fn new(grant: &'a Grant, variables: &'a Variables) -> Self {
         Self {
-            view: View::default(),
+            view: View { workspace: grant.workspace.clone(), ..View::default() },
             grant,
             locations: Locations::new(variables, &grant.dirs.home),
             git_excludes: None,

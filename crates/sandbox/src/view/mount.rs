@@ -7,11 +7,11 @@ use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, fsconfig_create, fsconfig_set_fd,
-    fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen,
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, fsconfig_create,
+    fsconfig_set_fd, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen,
 };
 
 use super::{BLIND, Cover, Node, View, kept};
@@ -130,6 +130,19 @@ impl Mounts {
             _ => rustix::fs::mknodat(&dir, name, FileType::RegularFile, mode, 0)?,
         }
         if self.previewed { Ok(()) } else { self.attach_at(&self.of_host(path, INERT)?, path, false) }
+    }
+
+    /// Deletes a granted file or empty directory that is a mount of its own.
+    pub fn withdraw(&self, path: &Path) -> Result<()> {
+        let (dir, name) = path.parent().zip(path.file_name()).ok_or(Errno::NOENT)?;
+        let shown = paths::open_exact(&self.root, from_root(path))?;
+        let flags = if is_directory(&shown)? { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        if !self.previewed {
+            rustix::fs::unlinkat(paths::open_exact(&self.host, from_root(dir))?, name, flags)?;
+        }
+        // After a dry run's `admit` there is no mount.
+        let _ = rustix::mount::unmount(paths::by_descriptor(&shown), UnmountFlags::DETACH);
+        rustix::fs::unlinkat(paths::open_exact(&self.root, from_root(dir))?, name, flags)
     }
 
     fn throwaway(&self, path: &Path) -> Result<OwnedFd> {
