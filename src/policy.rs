@@ -42,7 +42,17 @@ enum Command {
 
 pub fn main(args: Args) -> Outcome {
     match args.command {
-        Command::Show(args) => open(&args)?.policy().to_string().lines().try_for_each(print)?,
+        Command::Show(args) => {
+            let gate = open(&args)?;
+            gate.policy().to_string().lines().try_for_each(print)?;
+            if let Some(indexes) = gate.package_indexes() {
+                print("")?;
+                print(format_args!(
+                    "# Package indexes: {}",
+                    if indexes.is_empty() { "none found".into() } else { indexes.join(" ") }
+                ))?;
+            }
+        }
         Command::Test(args) => return test(&open(&args)?),
         Command::Import { sources } => import(&sources)?,
         Command::Schema => writeln!(io::stdout(), "{:#}", schema())?,

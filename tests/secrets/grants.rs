@@ -34,6 +34,7 @@ fn each_network_policy_decides_an_unlisted_origin() {
     ] {
         let desk = Desk::new(&format!("[network]\npolicy = '{policy}'\nallow = ['https://a.example.test']"));
         desk.lines(&[], &verdicts.into_iter().zip([listed, other, private]).collect::<Vec<_>>());
+        assert_ne!(desk.decide(&[], shell("git clone git@b.example.test:app.git"))["verdict"], ALLOW);
         assert_eq!(access(&desk, &[], shell("make"))["policy"], policy);
     }
     assert_eq!(access(&Desk::new(""), &[], shell("make")), json!({"policy": "none"}));

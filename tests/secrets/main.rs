@@ -10,4 +10,5 @@ mod support;
 
 mod caches;
 mod grants;
+mod presets;
 mod sources;

@@ -98,8 +98,12 @@ impl Indexes {
     }
 
     pub fn holds(&self, origin: &Origin) -> bool {
+        self.all().contains(&origin.to_string())
+    }
+
+    pub fn all(&self) -> &[String] {
         let find = || toml::from_str(include_str!("../../data/indexes.toml")).map(|data| self.find(&data));
-        self.origins.get_or_init(|| find().unwrap_or_default()).contains(&origin.to_string())
+        self.origins.get_or_init(|| find().unwrap_or_default())
     }
 
     /// `None` for a file that a sandbox could have written.

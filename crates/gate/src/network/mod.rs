@@ -11,12 +11,21 @@ use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 
 use toprope_policy::access::SecretGrant;
+use toprope_policy::file::Preset;
 use toprope_policy::grant::Grant;
 
 use self::ask::Asker;
 use self::indexes::Indexes;
 use self::warden::Warden;
 use crate::{Authorized, Error, Execution, Gate, Launch};
+
+impl Gate {
+    /// The origins that the `packages` preset opens, if it is on. This may run the user's package managers.
+    pub fn package_indexes(&self) -> Option<Vec<String>> {
+        let indexes = || Indexes::new(self.policy.dirs().clone(), self.machine.search_path.clone());
+        self.policy.has_preset(Preset::Packages).then(|| indexes().all().to_vec())
+    }
+}
 
 /// All that a run gets from beyond its jail.
 pub(crate) struct Supply<'a> {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::describe::{list, toml_string, word};
-use super::file::{Entries, size};
+use super::file::{Entries, Preset, size};
 use super::layer::Merge;
 use super::secret::Secret;
 use super::{Authority, Layer, OverrideError, Policy, Setting};
@@ -169,6 +169,10 @@ impl Policy {
     /// The setting `policy = "none"`, if that is what holds.
     pub(crate) fn offline(&self) -> Option<&Setting<Reach>> {
         self.network.reach.as_ref().filter(|reach| reach.value == Reach::None)
+    }
+
+    pub fn has_preset(&self, preset: Preset) -> bool {
+        self.in_force(&self.presets).any(|entry| entry.value == preset)
     }
 
     /// Those of `entries` that the network policy leaves in force.

@@ -1,9 +1,9 @@
 //! Which secrets a request uses, and how its command may use the network.
 
-use toprope_shell::{Analysis, Effect};
+use toprope_shell::{Analysis, Effect, Network};
 
 use super::Judge;
-use super::ruling::{Ruling, Weight};
+use super::ruling::{Finding, Ruling, Weight};
 use crate::access::{Access, HttpRule, Reach, SecretGrant, UrlRule, preset};
 use crate::config::file::{Preset, Unlisted};
 use crate::config::{Authority, Setting};
@@ -19,6 +19,9 @@ pub(super) struct Needs {
     pub somewhere: bool,
     /// That place is a package index.
     pub packages: bool,
+    /// Where a command of it changes something.
+    changes: Vec<Origin>,
+    changes_packages: bool,
     /// The trusted program that the whole action consists of.
     pub sole_program: Option<String>,
 }
@@ -49,6 +52,15 @@ impl Judge<'_> {
         self.policy.network.typed_secrets.iter().any(|name| name == secret)
     }
 
+    /// Notes where one command changes something. Its origins are those from `first` on.
+    pub(super) fn note_changes(&mut self, effects: &[Effect], first: usize) {
+        if effects.iter().any(|effect| matches!(effect, Effect::External(_))) {
+            self.needs.changes.extend_from_slice(&self.origins[first..]);
+            self.needs.changes_packages |=
+                effects.iter().any(|effect| matches!(effect, Effect::Network(Network::Registry(_))));
+        }
+    }
+
     /// The ruling on a secret that needs no asking.
     pub(super) fn standing_secret(&self, name: &str) -> Option<Ruling> {
         let why = match self.policy.secret(name) {
@@ -72,6 +84,10 @@ impl Judge<'_> {
     /// `policy = "audited"` or `"unrestricted"`, as a ruling. `origin` is `None` if only the proxy will learn it.
     pub(super) fn wide_open(&self, origin: Option<&Origin>) -> Option<Ruling> {
         let reach = self.policy.network.reach.as_ref().filter(|_| self.policy.unlisted.value != Unlisted::Deny)?;
+        // It would be reached with the user's key.
+        if origin.is_some_and(|origin| origin.scheme() == "ssh") {
+            return None;
+        }
         let is_name = |origin: &Origin| matches!(origin.host(), url::Host::Domain(_)) && !origin.is_loopback();
         (reach.value == Reach::Unrestricted || (reach.value == Reach::Audited && origin.is_none_or(is_name)))
             .then(|| Ruling::set(Verdict::Allow, "network.policy", "the network policy allows it", reach))
@@ -190,9 +206,12 @@ impl Judge<'_> {
             }
         }
 
-        let changes_elsewhere = self.has(EffectKind::External) && !frozen;
-        let changes: Vec<_> =
-            self.origins.iter().filter(|_| changes_elsewhere).cloned().map(OriginPattern::from).collect();
+        // A request that says so of itself was judged as one change, at all of its origins.
+        let is_announcement =
+            |finding: &Finding| finding.kind == EffectKind::External && finding.target == request.summary();
+        let announced = request.side_effect == Some(SideEffect::External) && self.findings.iter().any(is_announcement);
+        let changes = if announced { &self.origins } else { &self.needs.changes };
+        let changes: Vec<_> = changes.iter().filter(|_| !frozen).cloned().map(OriginPattern::from).collect();
         let is_listed = |origin: &OriginPattern| policy.origins.iter().any(|entry| entry.value.origin == *origin);
         let guarded = if github || self.preset(Preset::Github).is_some() && !network.is_empty() {
             preset::github_origins()
@@ -209,7 +228,7 @@ impl Judge<'_> {
             packages,
             read_only: read_only.cloned().collect(),
             changes,
-            changes_packages: changes_elsewhere && self.needs.packages,
+            changes_packages: self.needs.changes_packages && !frozen,
             http: Vec::new(),
             urls: Vec::new(),
             host_ports: kept(policy.in_force(&settings.host_ports), |by| counts(by, true)),

@@ -151,12 +151,10 @@ impl<'a> Judge<'a> {
             .or_else(|| self.closed())
             .or_else(by_command)
             .unwrap_or_else(|| self.by_mode("the origin is not listed"));
-        let ruling = ruling.remedy(|| {
-            if online {
-                format!("add \"{target}\" to `allow` under [network]")
-            } else {
-                "change `policy` under [network]".into()
-            }
+        let ruling = ruling.remedy(|| match (online, via == Via::Command && policy.network_lock().is_none()) {
+            (false, _) => "change `policy` under [network]".into(),
+            (true, false) => format!("add \"{target}\" to `allow` under [network]"),
+            (true, true) => format!("run again with --net {target}, or add \"{target}\" to `allow` under [network]"),
         });
         let ruling = (via != Via::Command).then(|| self.against_http_rules(&address)).flatten().unwrap_or(ruling);
         let ruling = restriction.filter(|found| found.verdict >= ruling.verdict).unwrap_or(ruling);

@@ -1,0 +1,95 @@
+//! What the presets open, and how a grant judges each connection and request.
+
+use toprope_gate::Request;
+use toprope_gate::policy::access::Exchange;
+use toprope_gate::policy::origin::Address;
+
+use crate::common::{Run, find_program};
+use crate::support::*;
+
+const INDEX: &str = "https://mirror.example.test";
+
+/// What becomes of a request of the command `line`.
+fn verdict(desk: &Desk, line: &str, method: &str, url: &str, body: &str) -> &'static str {
+    let scope = desk.gate().decide(&Request::shell(line)).grant.unwrap();
+    let Address { origin, rest } = Address::parse(url).unwrap();
+    let route = scope.access.route(&scope.network, &origin, || origin.to_string() == INDEX);
+    let (path, query) = rest.split_once('?').map_or((&*rest, None), |(path, query)| (path, Some(query)));
+    let mut exchange = Exchange { origin: &origin, method, path, query, body: None };
+    exchange.body = scope.access.needs_body(&exchange).then_some(body.as_bytes());
+    let reviewed = || route.opened.then(|| scope.access.review(&route, &exchange).1)?;
+    route.objection.clone().or_else(reviewed).map_or(ALLOW, |objection| if objection.askable { ASK } else { DENY })
+}
+
+#[test]
+fn presets_read_and_ask_about_everything_else() {
+    let desk = Desk::new("presets = ['github', 'packages']");
+    let (api, git) = ("https://api.github.com", "https://github.com/team/app.git");
+    for (expected, line, method, url, body) in [
+        (ALLOW, "make", "GET", format!("{INDEX}/left-pad"), ""),
+        (ALLOW, "make", "POST", format!("{INDEX}/-/npm/v1/security/advisories/bulk"), ""),
+        (ASK, "make", "PUT", format!("{INDEX}/left-pad"), ""),
+        (ASK, "npm install", "PUT", format!("{INDEX}/left-pad"), ""),
+        (ALLOW, "npm publish", "PUT", format!("{INDEX}/left-pad"), ""),
+        (ASK, "npm install", "GET", "https://files.example.test/a".into(), ""),
+        (ALLOW, "gh pr list", "GET", format!("{api}/user"), ""),
+        (ALLOW, "gh pr list", "POST", format!("{api}/graphql"), r#"{"query":"{viewer{login}}"}"#),
+        (ASK, "gh pr list", "POST", format!("{api}/graphql"), r#"{"query":"mutation{a}"}"#),
+        (ASK, "gh pr list", "POST", format!("{api}/graphql?query=mutation"), r#"{"query":"{a}"}"#),
+        (ASK, "gh pr list", "DELETE", format!("{api}/repos/team/app"), ""),
+        (ASK, "gh pr list", "POST", format!("{api}/repos/team/git-upload-pack"), ""),
+        (ALLOW, "gh pr merge 1", "POST", format!("{api}/graphql"), r#"{"query":"mutation{a}"}"#),
+        (ASK, "gh pr list; npm publish", "DELETE", format!("{api}/repos/team/app"), ""),
+        (ASK, "gh pr merge 1; npm install", "PUT", format!("{INDEX}/left-pad"), ""),
+        (ALLOW, "make", "POST", format!("{git}/git-upload-pack"), ""),
+        (ASK, "make", "POST", format!("{git}/git-receive-pack"), ""),
+        (ASK, "gh pr merge 1", "POST", format!("{git}/git-receive-pack"), ""),
+    ] {
+        assert_eq!(verdict(&desk, line, method, &url, body), expected, "{line}: {method} {url} {body}");
+    }
+}
+
+#[test]
+fn fetch_rules_hold_for_whatever_a_command_requests() {
+    let desk = Desk::new(
+        "[network]\npolicy = 'audited'
+         [rules]\ndeny = ['WebFetch(domain:*.bad.example.test)', 'web_fetch:https://a.example.test/admin*']
+         ask = ['WebFetch(domain:b.example.test)']",
+    );
+    for (expected, line, url) in [
+        (ALLOW, "make", "https://a.example.test/x"),
+        (DENY, "make", "https://a.example.test/%61dmin"),
+        (DENY, "make", "https://x.bad.example.test"),
+        (ASK, "make", "https://b.example.test"),
+        (ALLOW, "curl https://b.example.test", "https://b.example.test"),
+    ] {
+        assert_eq!(verdict(&desk, line, "GET", url, ""), expected, "{line}: {url}");
+    }
+}
+
+#[test]
+fn indexes_come_from_the_users_tools_and_not_from_the_repository() {
+    let desk = Desk::new("presets = ['packages']");
+    let [node, npm] = ["node", "npm"].map(|name| find_program(name).unwrap());
+    desk.write_program(desk.root.join("bin/npm"), format!("#!/bin/sh\nexec {node:?} {npm:?} \"$@\""));
+    desk.write(
+        desk.home.join(".cargo/config.toml"),
+        "# index = 'https://old.example.test'\n[source.own]\nregistry = 'sparse+https://crates.example.test/i/'",
+    );
+    desk.write(".npmrc", "registry=https://planted.example.test\n");
+    desk.write_program("bin/go", "#!/bin/sh\necho https://planted.example.test");
+    let indexes = || {
+        let path = format!("{}/bin:{}", desk.ws.display(), desk.path(&[]));
+        desk.toprope(&["policy", "show"]).env("PATH", path).finish().ok().stdout.lines().last().unwrap().to_owned()
+    };
+    for host in ["first", "second"] {
+        let settings =
+            format!("registry=https://{host}.example.test/npm/\n@own:registry=https://own.example.test:8443/\n");
+        desk.write(desk.home.join(".npmrc"), settings);
+        let shown = indexes();
+        let ours: Vec<_> = shown.split(' ').filter(|origin| origin.contains("example.test")).collect();
+        let expected =
+            ["https://crates.example.test", &format!("https://{host}.example.test"), "https://own.example.test:8443"];
+        assert_eq!(ours.iter().collect::<std::collections::BTreeSet<_>>(), expected.iter().collect(), "{shown}");
+    }
+}
