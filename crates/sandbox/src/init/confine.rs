@@ -5,8 +5,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use landlock::{
-    ABI, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
-    RulesetCreatedAttr, Scope, make_bitflags,
+    ABI, AccessFs, AddRuleError, AddRulesError, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope, make_bitflags,
 };
 use rustix::fs::{FileType, OFlags};
 use rustix::thread::{CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
@@ -76,7 +76,10 @@ pub fn this_thread(rules: RulesetCreated) -> Result<(), Failure> {
         }
     }
     keep_capabilities(CapabilitySet::SYS_PTRACE)?;
-    rules.restrict_self().map(drop).step("apply Landlock")
+    match rules.restrict_self().step("apply Landlock")?.ruleset {
+        RulesetStatus::FullyEnforced => Ok(()),
+        _ => Err(Failure::new("apply Landlock", "the rules were not all enforced")),
+    }
 }
 
 pub fn keep_capabilities(kept: CapabilitySet) -> Result<(), Failure> {
@@ -138,8 +141,13 @@ impl Rules {
                 Ok(OFlags::RDWR) => AccessFs::WriteFile | AccessFs::ReadFile,
                 _ => continue,
             };
-            // Landlock takes no rule for a pipe or a socket, and needs none.
-            let _ = self.allow(stream, access);
+            let access = access & self.handled;
+            match (!access.is_empty()).then(|| (&mut self.ruleset).add_rule(PathBeneath::new(stream, access))) {
+                // Landlock takes no rule for a pipe or a socket, and needs none.
+                Some(Err(RulesetError::AddRules(AddRulesError::Fs(AddRuleError::AddRuleCall { source, .. }))))
+                    if source.raw_os_error() == Some(libc::EBADFD) => {}
+                other => drop(other.transpose().step("add a Landlock rule")?),
+            }
         }
         Ok(())
     }
