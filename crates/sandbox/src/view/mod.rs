@@ -68,7 +68,7 @@ impl Node {
 }
 
 /// Nodes by path. A parent sorts before its children, which is the order to mount in.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct View {
     nodes: BTreeMap<OsString, Node>,
     workspace: PathBuf,
@@ -80,10 +80,13 @@ pub struct View {
     pub login_targets: Vec<PathBuf>,
     /// Where the user's git configuration looks for hooks.
     pub hook_paths: Vec<PathBuf>,
+    /// The user's `core.excludesFile`.
+    git_excludes: Option<PathBuf>,
     pub kept: Kept,
 }
 
 impl View {
+    /// Everything but the covers, which [`Self::covered`] adds.
     pub fn plan(job: &Job, grant: &Grant, variables: &Variables, previewed: bool) -> Result<Self, Error> {
         let mut plan = Plan::new(grant, variables);
         plan.view.kept = Kept::open(grant, previewed);
@@ -94,9 +97,15 @@ impl View {
             plan.reach(Path::new(home), false);
         }
         plan.devices(job);
-        plan.covers(job.cwd);
         plan.check_blind()?;
         Ok(plan.view)
+    }
+
+    /// The same with its secrets covered. Init does this search while the network is being made.
+    pub fn covered(&self, job: &Job, grant: &Grant, variables: &Variables) -> Self {
+        let mut plan = Plan { view: self.clone(), ..Plan::new(grant, variables) };
+        plan.covers(job.cwd);
+        plan.view
     }
 
     /// What every jail shows, whatever its grant.
@@ -170,8 +179,6 @@ struct Plan<'a> {
     view: View,
     grant: &'a Grant,
     locations: Locations<'a>,
-    /// The user's `core.excludesFile`.
-    git_excludes: Option<PathBuf>,
 }
 
 impl<'a> Plan<'a> {
@@ -180,7 +187,6 @@ impl<'a> Plan<'a> {
             view: View { workspace: grant.workspace.clone(), ..View::default() },
             grant,
             locations: Locations::new(variables, &grant.dirs.home),
-            git_excludes: None,
         }
     }
 
