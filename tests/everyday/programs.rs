@@ -214,3 +214,14 @@ fn a_path_that_is_granted_alone_can_be_saved_over_deleted_and_undone() {
         );
     }
 }
+
+/// A container's root is an overlay, which will not rename a directory of the image.
+#[test]
+fn a_move_that_the_file_system_refuses_leaves_everything_in_place() {
+    let world = World::new(Place::Home);
+    let script = r#"mkdir -p lower/d/closed upper work merged; touch lower/d/a lower/d/closed/b lower/d/z; chmod 555 lower/d/closed
+        mount -t overlay none -o lowerdir=lower,upperdir=upper,workdir=work,userxattr merged; cd merged
+        toprope run -- python3 -c 'import os; os.rename("d", "e")' 2>&1 | grep -o cross-device; find . | sort"#;
+    let outcome = world.command("unshare").args(["-Ucm", "--keep-caps", "sh", "-ec", script]).finish().ok();
+    assert_eq!(outcome.stdout, "cross-device\n.\n./d\n./d/a\n./d/closed\n./d/closed/b\n./d/z\n");
+}

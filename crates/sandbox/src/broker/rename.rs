@@ -11,7 +11,7 @@ use super::call::At;
 use super::caller::Caller;
 use super::git::GitFile;
 use super::judge::{Check, Leave};
-use super::record::Change;
+use super::record::{Change, Record};
 use super::resolve::{Entry, same_mount};
 use super::{Broker, Reply};
 use crate::error::errno;
@@ -72,7 +72,11 @@ impl Broker<'_, '_> {
             }
         }
         match perform(&from, &to, flags) {
-            Err(Errno::XDEV) if from.is_directory() => {
+            // A rebuild can fail half way, so the host's directories get the kernel's answer.
+            Err(Errno::XDEV)
+                if from.is_directory()
+                    && (matches!(leave, Leave::Private) || Record::lock(self.record).is_preview()) =>
+            {
                 [&from, &to]
                     .iter()
                     .filter(|end| end.is_directory())
