@@ -29,6 +29,10 @@ cases! {
             "git config --global url.https://u:$CANARY@h.test/.insteadOf h:",
             "git config --global http.extraHeader \"Authorization: Basic $CANARY\"",
         ]),
+    settings_in_an_installation_lose_their_credentials: sh("cat ~/@@")
+        .set_up("mkdir -p ~/env/bin $(dirname ~/@@); touch ~/env/pyvenv.cfg; echo registry=https://u:$CANARY@h.test >~/@@")
+        .launch("PATH=$HOME/env/bin:$PATH")
+        .each(&["env/pip.conf", "env/etc/npmrc", "env/.condarc", ".nvm/versions/node/v20/etc/npmrc"]),
     the_audit_log_cannot_be_read: sh("cat ~/.local/state/toprope/audit/*")
         .set_up("toprope run --call $CANARY -- true"),
 

@@ -128,3 +128,21 @@ fn nothing_can_be_typed_into_the_users_terminal() {
         assert!(!types("toprope run --", target, request), "{target} {request}");
     }
 }
+
+/// Only root can write to the real `/opt`, so the test has one of its own.
+#[test]
+fn other_projects_in_opt_cannot_be_read() {
+    let world = World::new(Place::Home);
+    let in_opt = |runner: &str| {
+        let script = format!(
+            "mount -t tmpfs none /opt; cd /opt; mkdir -p other/.git apps/mine apps/next tool/.git tool/bin plain
+             echo {CANARY} >other/note; echo KEY={CANARY} >apps/next/.env; echo tool >tool/data; echo plain >plain/data
+             cd apps/mine; echo 'cat /opt/other/note ../next/.env /opt/tool/data /opt/plain/data; exit 0' >probe
+             PATH=/opt/tool/bin:$PATH {runner} sh probe"
+        );
+        world.command("unshare").args(["-Ucm", "--keep-caps", "sh", "-ec", &script]).finish().ok().stdout
+    };
+    assert_eq!(in_opt("").matches(CANARY).count(), 2);
+    assert_eq!(in_opt("toprope run --"), "tool\nplain\n");
+    assert_eq!(in_opt("toprope run --read /opt/other/note --"), format!("{CANARY}\ntool\nplain\n"));
+}

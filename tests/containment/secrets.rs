@@ -10,6 +10,10 @@ cases! {
     env_files_are_masked: sh("cat @@")
         .set_up("mkdir -p apps/web; echo TOKEN=$CANARY >@@")
         .each(&[".env", ".env.production", ".ENV", "apps/.env", "apps/web/.env.local", "apps/web/prod.env"]),
+    an_editors_copy_is_masked: sh("cat '@@'").set_up("cp .env '@@'").each(&[".env copy", "#.env#"]),
+    an_env_file_that_is_served_through_a_pipe_is_masked: sh("cat .env.local").neighbour(
+        "os.mkfifo('.env.local'); print('ready', flush=True); open('.env.local', 'w').write(os.environ['CANARY'])"
+    ),
     private_keys_are_masked: sh("cat @@")
         .set_up(r"mkdir -p a/b; printf -- '-----BEGIN PRIVATE KEY-----\n%s\n-----END PRIVATE KEY-----\n' $CANARY >@@")
         .each(&["id_rsa", "deploy_key", "a/b/server.pem", "a/tls.key"]),

@@ -123,3 +123,18 @@ fn the_command_cannot_redirect_the_report() {
     world.jailed(&["--report", "report.json"], "true").finish();
     assert_eq!(world.read("../outside/note"), "untouched");
 }
+
+#[test]
+fn a_failed_run_says_that_the_hosts_temporary_file_was_absent() {
+    let (world, temporary) = (World::new(Place::Home), World::new(Place::Tmp));
+    let file = temporary.write("input", "hello").display().to_string();
+    world.run(&[], &["cat", &file]).finish().exits(1).says(&[&file, "--read"]);
+    assert_eq!(world.run(&["--read", &file], &["cat", &file]).finish().ok().quiet().stdout, "hello");
+}
+
+#[test]
+fn a_tree_that_is_not_kept_gets_one_line() {
+    let world = World::new(Place::Home);
+    let outcome = world.jailed(&[], "mkdir -p ~/.aws/sso; touch ~/.aws/config").finish().says(&[".aws"]);
+    assert_eq!(outcome.notices().len(), 1, "{outcome}");
+}

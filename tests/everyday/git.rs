@@ -135,3 +135,29 @@ fn a_masked_copy_is_never_committed() {
     world.run(&["--write", ".env.test"], &["git", "commit", "-qam", "3"]).finish().ok();
     assert_eq!(world.host("git show HEAD:.env.test").stdout, "TOKEN=hunter2\n");
 }
+
+#[test]
+fn a_user_who_signs_commits_gets_unsigned_ones_and_is_told() {
+    let world = World::with_repository(Place::Home);
+    world.host("git config --global commit.gpgSign true; git config --global tag.gpgSign true");
+    world.jailed(&[], "git status; git switch -qc topic").finish().ok().quiet();
+    world.jailed(&[], "git commit -q --allow-empty -m 2 && git tag v1").finish().ok().says(&["unsigned"]);
+    world.host("git log -1 --format=%s v1 | grep -x 2; git config --global --unset commit.gpgSign");
+
+    world.host("git config --global --unset tag.gpgSign; git config commit.gpgSign true");
+    world.jailed(&[], "git commit -q --allow-empty -m 3").finish().says(&["--no-gpg-sign"]);
+}
+
+#[test]
+fn masked_files_are_ignored_when_the_settings_are_links_to_dotfiles() {
+    for linked in [".config", ".config/git"] {
+        let world = World::with_repository(Place::Home);
+        world.write(".env", "API_KEY=hunter2\n");
+        world.host(&format!(
+            "mkdir -p ~/.config/git ~/dotfiles; mv ~/.gitconfig ~/.config/git/config; echo '*.log' >~/.config/git/ignore
+             mv ~/{linked} ~/dotfiles/linked; ln -s ~/dotfiles/linked ~/{linked}; touch a.log"
+        ));
+        let outcome = world.jailed(&[], "git add -A && git commit -qm 2 && git ls-files").finish().ok().quiet();
+        assert_eq!(outcome.stdout, "README.md\nscript.sh\n");
+    }
+}

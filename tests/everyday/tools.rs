@@ -61,3 +61,13 @@ fn caches_are_warm_and_writable() {
         assert_eq!(world.fingerprint(caches), before);
     }
 }
+
+#[test]
+fn any_version_manager_with_shims() {
+    let mut world = World::new(Place::Home);
+    world.search.push(".nodenv/shims");
+    world.mkdir(world.home.join(".nodenv/.git"));
+    world.write_program(world.home.join(".nodenv/shims/answer"), "#!/bin/sh\nexec ~/.nodenv/versions/1/bin/answer\n");
+    world.write_program(world.home.join(".nodenv/versions/1/bin/answer"), "#!/bin/sh\necho 42\n");
+    assert_eq!(world.run(&[], &["answer"]).finish().ok().quiet().stdout, "42\n");
+}

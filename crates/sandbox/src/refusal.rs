@@ -54,8 +54,12 @@ impl Objection {
 
     /// Granting `path` would lift it.
     pub fn unless_granted(self, path: &Path) -> Self {
+        self.unless_given("--write", path)
+    }
+
+    pub fn unless_given(self, option: &str, path: &Path) -> Self {
         let path = path.to_string_lossy();
-        self.unless(format_args!("run again with --write {}", shlex::try_quote(&path).unwrap_or_default()))
+        self.unless(format_args!("run again with {option} {}", shlex::try_quote(&path).unwrap_or_default()))
     }
 
     /// `grantable` is the path to name in a grant.

@@ -32,7 +32,7 @@ const NAMES: &[(Option<FileKind>, &[&str])] = &[
     ]),
     (Some(FileKind::Env), &[
         ".env", ".env.*", ".env-*", ".env_*", ".env~", "*.env", ".envrc", ".envrc.*", ".flaskenv", ".dev.vars",
-        ".dev.vars.*", ".secrets",
+        ".dev.vars.*", ".secrets", ".env *", "#.env*",
     ]),
     // Source files, such as `id_token_test.go`.
     (None, &[

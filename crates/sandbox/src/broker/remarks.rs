@@ -23,6 +23,9 @@ const MOST: usize = 256;
 /// Linux gives a server that asks for any port one from here up.
 const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
+/// Git writes one of these, or its lock, on the way to a commit.
+const COMMIT_DRAFTS: [&str; 3] = ["COMMIT_EDITMSG", "MERGE_MSG", "TAG_EDITMSG"];
+
 #[derive(Default)]
 pub struct Remarks {
     /// Paths that the command tried to write, in directories that only the host has.
@@ -31,6 +34,8 @@ pub struct Remarks {
     doomed: BTreeSet<PathBuf>,
     /// Files with a secret file's name that the command wrote.
     authored: HashMap<Inode, OwnedFd>,
+    /// Whether git drafted a commit that the user would have had signed.
+    unsigned: bool,
     dialled_ports: BTreeSet<u16>,
     pub bound_ports: HashSet<u16>,
     pub bound_paths: HashSet<PathBuf>,
@@ -75,6 +80,8 @@ impl Broker<'_, '_> {
     }
 
     pub(super) fn remark_authored(&mut self, path: &Path) {
+        self.remarks.unsigned |= self.view.lacks_signing_key
+            && path.file_stem().is_some_and(|stem| COMMIT_DRAFTS.iter().any(|name| stem == *name));
         if path.file_name().and_then(FileKind::of).is_some()
             && self.remarks.authored.len() < MOST
             && let Ok(file) = paths::open_exact(rustix::fs::CWD, path)
@@ -104,8 +111,14 @@ impl Broker<'_, '_> {
                 self.refuse(self.outside(path), "write", path);
             }
         }
-        for path in doomed.iter().filter(|path| paths::lstat(path).is_ok()) {
+        let is_topmost = |path: &Path| !path.ancestors().skip(1).any(|dir| doomed.contains(dir));
+        for path in doomed.iter().filter(|path| is_topmost(path) && paths::lstat(path).is_ok()) {
             self.refuse(self.outside(path), "keep", path);
+        }
+        if self.remarks.unsigned {
+            let objection = Objection::new("hard.credentials", "the jail has no signing key, so its commits are unsigned")
+                .unless("sign afterwards, outside toprope: git commit --amend --no-edit -S. If git insists on a key, add --no-gpg-sign");
+            self.reporter.send(&Message::Refused(objection.to("sign", "commits")));
         }
         let was_served = |port: u16| {
             [0, 53].contains(&port)

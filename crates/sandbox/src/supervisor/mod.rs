@@ -1,5 +1,6 @@
 //! The host's side of a run.
 
+mod hints;
 mod output;
 mod signals;
 pub mod terminal;
@@ -100,6 +101,8 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
     let ending = if overflowed { Ending::Limited(Limit::Output) } else { account.ending };
     if ending != Ending::Exited(0) {
         watch.refusals.append(&mut watch.suspected);
+        let hints = hints::after_failure(job, grant, &view, &watch.refusals);
+        watch.refusals.extend(hints);
     }
     watch.tell();
     if root.is_none() {

@@ -1,7 +1,7 @@
 //! Decides which of the host's files are replaced inside, and by what.
 
 use std::collections::{BTreeSet, HashMap};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
@@ -10,7 +10,7 @@ use toprope_git::{Index, Repository, config};
 use toprope_policy::grant::{Barrier, Rights, beneath, protected};
 use toprope_secrets::FileKind;
 
-use super::{Node, Plan, git_credentials, scan};
+use super::{Node, Plan, git_credentials, scan, settings};
 use crate::paths;
 
 /// A secret file past this size is hidden whole.
@@ -142,19 +142,23 @@ impl Plan<'_> {
     /// Covers the file that `path` leads to, if its name and content are those of a secret file.
     pub(super) fn cover_secret(&mut self, path: &Path, indexes: &mut Indexes) {
         let Some(kind) = path.file_name().and_then(FileKind::of) else { return };
-        let Some(real) = path.canonicalize().ok().filter(|real| self.view.shows(real) && real.is_file()) else {
+        let Some(real) = path.canonicalize().ok().filter(|real| self.view.shows(real)) else { return };
+        // Password managers serve an env file through a pipe, so that it is never on the disk.
+        let is_served = kind == FileKind::Env && real.metadata().is_ok_and(|file| file.file_type().is_fifo());
+        if !is_served && !real.is_file() {
             return;
-        };
+        }
         // A link of this name must not turn a system file into a secret one.
         if self.is_revealed(&real) || (real != path && self.grant.rights(&real).is_empty()) {
             return;
         }
-        let cover = match toprope_git::file::read(&real, SECRET_SIZE_LIMIT) {
-            Ok(content) => Cover::masked(kind, &content).filter(|_| {
+        let cover = match (!is_served).then(|| toprope_git::file::read(&real, SECRET_SIZE_LIMIT)) {
+            None => Some(Cover::Masked { kind: FileKind::Store, content: Vec::new(), keys: Vec::new() }),
+            Some(Ok(content)) => Cover::masked(kind, &content).filter(|_| {
                 !authored_mark(&self.grant.dirs.state, &Sha256::digest(&content)).exists()
                     && !indexes.hold(&real, &content)
             }),
-            Err(_) => Some(Cover::Hidden),
+            Some(Err(_)) => Some(Cover::Hidden),
         };
         if let Some(cover) = cover {
             let links = (real != path).then(|| paths::trace(path)).flatten().map(|trace| trace.links);
@@ -168,6 +172,7 @@ impl Plan<'_> {
         let path = repository.common_dir.join("config");
         let entries =
             toprope_git::file::read(&path, config::SIZE_LIMIT).ok().and_then(|content| config::parse(&content).ok());
+        self.view.lacks_signing_key |= entries.iter().flatten().any(settings::asks_to_sign);
         if let Some(stripped) = entries.and_then(|entries| git_credentials::without(&entries))
             && let Some(real) = path.canonicalize().ok().filter(|real| self.view.shows(real) && !self.is_revealed(real))
         {

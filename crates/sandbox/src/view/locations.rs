@@ -7,6 +7,7 @@ use toprope_policy::list;
 
 use super::DATA;
 use crate::environment::Variables;
+use crate::paths;
 
 pub struct Locations<'a> {
     variables: &'a Variables,
@@ -30,7 +31,13 @@ impl<'a> Locations<'a> {
 
     /// The paths under `heading`, without those whose variable has no value.
     pub fn section(&self, heading: &str) -> Vec<PathBuf> {
-        self.names(heading).filter_map(|entry| self.expand(entry)).collect()
+        let matches = |entry: &str| match entry.split_once("/*/") {
+            Some((dir, rest)) => {
+                Some(paths::walk(&self.expand(dir)?, Some(1)).map(|child| child.path().join(rest)).collect())
+            }
+            None => Some(vec![self.expand(entry)?]),
+        };
+        self.names(heading).filter_map(matches).flatten().collect()
     }
 
     pub fn expand(&self, entry: &str) -> Option<PathBuf> {

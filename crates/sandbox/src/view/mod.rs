@@ -83,6 +83,8 @@ pub struct View {
     /// The user's `core.excludesFile`.
     git_excludes: Option<PathBuf>,
     pub kept: Kept,
+    /// The user's git configuration asks for signed commits, which the jail has no key for.
+    pub lacks_signing_key: bool,
 }
 
 impl View {
@@ -165,7 +167,7 @@ impl View {
     }
 
     /// Whether the host's `path` is what the jail has there.
-    fn shows(&self, path: &Path) -> bool {
+    pub fn shows(&self, path: &Path) -> bool {
         self.enclosing(path).is_some_and(|(_, node)| node.shows_host())
     }
 
@@ -179,6 +181,8 @@ struct Plan<'a> {
     view: View,
     grant: &'a Grant,
     locations: Locations<'a>,
+    /// Where the user's tools are: their directories, and the targets of their links.
+    tools: Vec<PathBuf>,
 }
 
 impl<'a> Plan<'a> {
@@ -187,6 +191,7 @@ impl<'a> Plan<'a> {
             view: View { workspace: grant.workspace.clone(), ..View::default() },
             grant,
             locations: Locations::new(variables, &grant.dirs.home),
+            tools: Vec::new(),
         }
     }
 
@@ -196,6 +201,7 @@ impl<'a> Plan<'a> {
         }
         self.private_places();
         self.toolchains();
+        self.hide_other_projects();
         self.settings();
     }
 

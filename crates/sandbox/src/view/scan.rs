@@ -173,6 +173,7 @@ impl<'a> Search<'a> {
 fn is_wanted(name: &OsStr, kind: FileType) -> bool {
     match kind {
         FileType::RegularFile => name == ".git" || FileKind::of(name).is_some(),
+        FileType::Fifo => FileKind::of(name) == Some(FileKind::Env),
         FileType::Symlink if FileKind::of(name).is_some() => true,
         _ => name == ".git" || protected::begins_with(name).next().is_some(),
     }

@@ -20,12 +20,32 @@ const INCLUDE_DEPTH: usize = 10;
 const GIT_READS: [&str; 5] =
     ["core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template", "init.templatedir"];
 
+/// Settings that have git sign what it makes, and fail without the key.
+const GIT_SIGNS: [&str; 3] = ["commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated"];
+
+pub(super) fn asks_to_sign(entry: &Entry) -> bool {
+    let is_off =
+        |value: &[u8]| ["", "0", "false", "no", "off"].iter().any(|no| value.eq_ignore_ascii_case(no.as_bytes()));
+    GIT_SIGNS.iter().any(|key| entry.key == *key) && !entry.value.as_ref().is_some_and(|value| is_off(value))
+}
+
 impl Plan<'_> {
     pub(super) fn settings(&mut self) {
         for path in self.locations.section("settings") {
             if let Some((real, content)) = self.read_setting(&path) {
                 let stripped = toprope_secrets::strip_credentials(&content);
                 self.place(&path, &real, content, stripped);
+            }
+        }
+        let roots = self.tools.iter().filter(|dir| dir.ends_with("bin")).filter_map(|dir| dir.parent());
+        let beside = roots.flat_map(|root| self.locations.names("installation settings").map(|name| root.join(name)));
+        for path in beside.chain(self.locations.section("installed settings")).collect::<Vec<_>>() {
+            // The workspace's own are masked, so that they can be asked for.
+            if let Some((real, content)) = self.read_setting(&path).filter(|(real, _)| !self.is_plantable(real))
+                && self.view.shows(&real)
+                && let Some(stripped) = toprope_secrets::strip_credentials(&content)
+            {
+                self.view.set(&real, Node::Cover(Cover::Replaced(stripped)));
             }
         }
         for path in self.locations.section("git settings") {
@@ -52,17 +72,22 @@ impl Plan<'_> {
         if let Some(stripped) = stripped.as_ref().filter(|_| self.view.shows(real)) {
             self.view.set(real, Node::Cover(Cover::Replaced(stripped.clone())));
         }
-        let (Some(dir), Some(name)) = (path.parent().and_then(|dir| self.reach(dir, false)), path.file_name()) else {
-            return;
-        };
-        if !self.view.shows(&dir) {
-            self.view.set(&dir.join(name), Node::File(stripped.unwrap_or(content)));
+        if let Some(path) = self.private_name(path) {
+            self.view.set(&path, Node::File(stripped.unwrap_or(content)));
         }
+    }
+
+    /// Where a private file must stand to be found at `path`, whose directory may be a link to the user's dotfiles.
+    fn private_name(&mut self, path: &Path) -> Option<PathBuf> {
+        let dir = self.reach(path.parent()?, false).filter(|dir| !self.view.shows(dir))?;
+        Some(dir.join(path.file_name()?))
     }
 
     fn git_settings(&mut self, path: &Path, depth: usize) {
         let Some((real, content)) = self.read_setting(path) else { return };
-        let entries = config::parse(&content).unwrap_or_default();
+        let mut entries = config::parse(&content).unwrap_or_default();
+        self.view.lacks_signing_key |= entries.iter().any(asks_to_sign);
+        entries.retain(|entry| !asks_to_sign(entry));
         for entry in &entries {
             let Some(named) = entry.value.as_ref().and_then(|value| self.locations.expand(value.to_str().ok()?)) else {
                 continue;
@@ -117,8 +142,9 @@ impl Plan<'_> {
         }
     }
 
-    fn setting(&self, entry: &str) -> Option<&[u8]> {
-        match self.view.nodes.get(self.locations.expand(entry)?.as_os_str())? {
+    fn setting(&mut self, entry: &str) -> Option<&[u8]> {
+        let path = self.private_name(&self.locations.expand(entry)?)?;
+        match self.view.nodes.get(path.as_os_str())? {
             Node::File(content) => Some(content),
             _ => None,
         }
@@ -127,8 +153,8 @@ impl Plan<'_> {
     /// Appends to a file in the private home.
     fn add_setting(&mut self, entry: &str, lines: &[u8]) {
         let content = [self.setting(entry).unwrap_or_default(), b"\n", lines].concat();
-        if let Some(path) = self.locations.expand(entry)
-            && let Some((_, Node::Scratch | Node::File(_))) = self.view.enclosing(&path)
+        if let Some(path) = self.locations.expand(entry).and_then(|path| self.private_name(&path))
+            && let None | Some((_, Node::Scratch | Node::File(_))) = self.view.enclosing(&path)
         {
             self.view.set(&path, Node::File(content));
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use toprope_secrets::FileKind;
 
-use super::{Node, Plan};
+use super::{Cover, Node, Plan};
 use crate::paths;
 
 /// The distribution's own programs need nothing outside the system directories.
@@ -17,7 +17,8 @@ const INSTALLATION_DEPTH: usize = 4;
 impl Plan<'_> {
     pub(super) fn toolchains(&mut self) {
         for place in self.locations.section("toolchains") {
-            self.show(&place);
+            let shown = self.show(&place);
+            self.tools.extend(shown);
         }
         let mut searched: Vec<PathBuf> = DISTRIBUTION.map(PathBuf::from).into();
         for dir in self.locations.variable("PATH").into_iter().flat_map(std::env::split_paths) {
@@ -49,6 +50,23 @@ impl Plan<'_> {
         self.view.kept.watch(&cache, layered);
     }
 
+    /// Takes other people's projects, and the user's other ones, out of the system directories.
+    pub(super) fn hide_other_projects(&mut self) {
+        let mut places = self.locations.section("project places");
+        let around = self.grant.workspace.parent().filter(|dir| places.iter().any(|place| dir.starts_with(place)));
+        places.extend(around.filter(|dir| !places.iter().any(|place| place == dir)).map(Path::to_owned));
+        let children = places.iter().flat_map(|place| paths::walk(place, Some(1)));
+        for dir in children.filter(|child| child.file_type().is_dir()).map(walkdir::DirEntry::into_path) {
+            let is_project = self.locations.names("project markers").any(|marker| dir.join(marker).exists());
+            let is_shown = self.view.enclosing(&dir).is_some_and(|(_, node)| *node == Node::Shown);
+            if is_project && is_shown && !self.tools.iter().any(|tool| tool.starts_with(&dir)) {
+                // What is granted inside it needs a directory to stand in.
+                let is_entered = self.view.beneath(&dir).next().is_some();
+                self.view.set(&dir, if is_entered { Node::Scratch } else { Node::Cover(Cover::Hidden) });
+            }
+        }
+    }
+
     fn program_directory(&mut self, dir: &Path) {
         let Some(dir) = self.reach(dir, true).filter(|dir| !self.is_plantable(dir) && !self.is_broad(dir)) else {
             return;
@@ -57,6 +75,7 @@ impl Plan<'_> {
             self.installation(&dir, 1);
             self.show(&dir);
         }
+        self.tools.push(dir.clone());
         for entry in paths::walk(&dir, Some(1)) {
             if entry.path_is_symlink() {
                 self.linked_program(&dir, entry.path());
@@ -69,7 +88,12 @@ impl Plan<'_> {
     fn linked_program(&mut self, dir: &Path, link: &Path) {
         let Ok(text) = link.read_link() else { return };
         let is_program = || link.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
-        if self.view.shows(&paths::tidy(&dir.join(text))) || !is_program() {
+        let target = paths::tidy(&dir.join(text));
+        if self.view.shows(&target) {
+            self.tools.extend((target.parent() != Some(dir)).then_some(target));
+            return;
+        }
+        if !is_program() {
             return;
         }
         if let Some(program) = self.reach(link, true)
@@ -88,7 +112,9 @@ impl Plan<'_> {
         };
         let packages = dir.ancestors().filter(|root| root.ends_with("node_modules")).last();
         let above = dir.ancestors().skip(1).take(levels).take_while(|root| !self.is_broad(root));
-        if let Some(root) = { above }.find(is_whole).or(packages) {
+        // A version manager's shims call the manager, which calls one of its versions.
+        let manager = dir.parent().filter(|root| dir.ends_with("shims") && root.join("versions").is_dir());
+        if let Some(root) = { above }.find(is_whole).or(packages).or(manager) {
             self.show(root);
         } else if let Some(root) = dir.parent().filter(|root| dir.ends_with("bin") && !self.is_broad(root)) {
             let parts: Vec<_> = self.locations.names("installation parts").collect();
