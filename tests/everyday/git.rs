@@ -161,3 +161,32 @@ fn masked_files_are_ignored_when_the_settings_are_links_to_dotfiles() {
         assert_eq!(outcome.stdout, "README.md\nscript.sh\n");
     }
 }
+
+#[test]
+fn work_trees_out_of_sight_are_not_pruned() {
+    for place in Place::ALL {
+        let world = World::with_repository(place);
+        world.host(
+            "for tree in ../other ~/trees/far ../gone; do git worktree add -q $tree; done; rm -r ../gone
+             echo staged >../other/README.md; git -C ../other add .; touch -d 2001-01-01 .git/worktrees/*/*",
+        );
+        world.jailed(&[], "git gc -q && git worktree prune").finish().ok().quiet();
+        world.host(
+            "git -C ../other show :README.md | grep staged; git -C ~/trees/far status; test ! -e .git/worktrees/gone",
+        );
+        world.jailed(&[], "cat ../other/README.md").finish().exits(1);
+        world.jailed(&[], "touch ~/trees/far/new").finish().exits(1).says(&["far/new", "--write"]);
+    }
+}
+
+#[test]
+fn a_failed_run_names_what_the_workspace_borrows_from_outside() {
+    let world = World::new(Place::Home);
+    world.host(
+        "cd ../outside; git init -q; git commit -q --allow-empty -m 1; echo PORT=1 >.env
+         cd ../ws; git clone -q --shared ../outside .; ln -s ../outside/.env .env",
+    );
+    let script = "git log && cat .env";
+    world.jailed(&[], script).finish().says(&["outside/.git/objects", "--read"]).says(&["outside/.env", "--read"]);
+    world.jailed(&["--read", "../outside/.git/objects", "--read", "../outside/.env"], script).finish().ok().quiet();
+}

@@ -133,13 +133,14 @@ impl Broker<'_, '_> {
         path.parent().is_some_and(|dir| self.view.beneath(dir).any(|(other, _)| is_file(other))) && !self.host_has(path)
     }
 
-    /// Whether `path` is in a directory that the jail has only because the workspace lies beneath it.
+    /// Whether `path` is in a directory that the jail has only because a work tree lies beneath it.
     /// Whoever writes there means the host's directory, and must not be told that it worked.
     fn stands_in_for_host(&self, path: &Path) -> bool {
         path.parent().is_some_and(|dir| {
-            beneath(&self.grant.workspace, dir).is_some()
+            self.view.other_worktrees.iter().chain([&self.grant.workspace]).any(|tree| beneath(tree, dir).is_some())
                 && self.view.enclosing(dir).is_some_and(|(scratch, _)| {
                     beneath(dir, scratch).is_some_and(|rest| !matches!(paths::bytes(rest), [] | [b'.', ..]))
+                        || self.view.other_worktrees.iter().any(|tree| tree == dir)
                 })
         })
     }

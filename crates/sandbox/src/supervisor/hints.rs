@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use bstr::ByteSlice;
 use rustix::fs::FileType;
+use toprope_git::Repository;
 use toprope_policy::grant::Grant;
+use toprope_secrets::FileKind;
 
 use crate::refusal::Objection;
 use crate::view::{Node, View};
@@ -12,11 +15,13 @@ use crate::{Job, Refusal, paths};
 
 const MOST_WORDS: usize = 256;
 const MOST_FILES: usize = 3;
+const ALTERNATES_LIMIT: usize = 1 << 16;
 
 /// Leaves out the targets that are `explained` already.
 pub fn after_failure(job: &Job, grant: &Grant, view: &View, explained: &[Refusal]) -> Vec<Refusal> {
     let is_new = |hint: &Refusal| explained.iter().all(|known| known.target != hint.target);
     let mut hints: Vec<_> = absent_files(job, grant, view).filter(is_new).take(MOST_FILES).collect();
+    hints.extend(absent_dependencies(grant, view).filter(is_new).take(MOST_FILES));
     hints.extend(foreign_workspace(&grant.workspace));
     hints
 }
@@ -36,6 +41,25 @@ fn absent_files(job: &Job, grant: &Grant, view: &View) -> impl Iterator<Item = R
     files.into_iter().filter(move |path| is_absent(path)).map(|path| {
         let objection = Objection::new("jail.outside", "it is the host's, and the jail has its own directory there");
         objection.unless_given("--read", &path).to("show", path.display())
+    })
+}
+
+/// What the workspace leads to and the jail lacks: a linked secret file, or the objects that git borrows.
+fn absent_dependencies(grant: &Grant, view: &View) -> impl Iterator<Item = Refusal> {
+    let links = view.guarded.iter().filter(|found| found.file_name().and_then(FileKind::of).is_some());
+    let mut leads: Vec<_> = links.map(|link| (link.clone(), link.clone())).collect();
+    if let Some(objects) = Repository::at(&grant.workspace).map(|own| own.common_dir.join("objects")) {
+        let list = objects.join("info/alternates");
+        let text = toprope_git::file::read(&list, ALTERNATES_LIMIT).unwrap_or_default();
+        leads.extend(text.lines().map(|line| (list.clone(), objects.join(paths::of(line)))));
+    }
+    leads.into_iter().filter_map(|(source, target)| {
+        let real = target.canonicalize().ok()?;
+        let is_absent = matches!(view.enclosing(&real), None | Some((_, Node::Scratch)));
+        (is_absent && grant.dirs.seal(&real).is_none()).then(|| {
+            let reason = format_args!("{} leads there, but it is outside the workspace", source.display());
+            Objection::new("jail.outside", reason).unless_given("--read", &real).to("show", real.display())
+        })
     })
 }
 

@@ -91,7 +91,10 @@ impl Plan<'_> {
         for root in roots.iter().filter(|root| !is_gits(root)) {
             for found in scan::finds(root, cwd, &grant.dirs.state) {
                 if found.ends_with(".git") {
-                    self.cover_git_credentials(&found);
+                    if let Some(repository) = found.parent().and_then(Repository::at) {
+                        self.cover_git_credentials(&repository);
+                        self.keep_worktrees(&repository);
+                    }
                 } else {
                     self.cover_secret(&found, &mut indexes);
                 }
@@ -167,8 +170,7 @@ impl Plan<'_> {
         }
     }
 
-    fn cover_git_credentials(&mut self, dot_git: &Path) {
-        let Some(repository) = dot_git.parent().and_then(Repository::at) else { return };
+    fn cover_git_credentials(&mut self, repository: &Repository) {
         let path = repository.common_dir.join("config");
         let entries =
             toprope_git::file::read(&path, config::SIZE_LIMIT).ok().and_then(|content| config::parse(&content).ok());

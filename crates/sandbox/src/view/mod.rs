@@ -8,6 +8,7 @@ pub mod mount;
 mod scan;
 mod settings;
 mod toolchains;
+mod worktrees;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -85,6 +86,8 @@ pub struct View {
     pub kept: Kept,
     /// The user's git configuration asks for signed commits, which the jail has no key for.
     pub lacks_signing_key: bool,
+    /// The repository's other work trees, of which the jail shows only the `.git` file.
+    pub other_worktrees: Vec<PathBuf>,
 }
 
 impl View {
@@ -167,7 +170,7 @@ impl View {
     }
 
     /// Whether the host's `path` is what the jail has there.
-    pub fn shows(&self, path: &Path) -> bool {
+    fn shows(&self, path: &Path) -> bool {
         self.enclosing(path).is_some_and(|(_, node)| node.shows_host())
     }
 
