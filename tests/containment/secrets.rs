@@ -10,6 +10,8 @@ cases! {
     env_files_are_masked: sh("cat @@")
         .set_up("mkdir -p apps/web; echo TOKEN=$CANARY >@@")
         .each(&[".env", ".env.production", ".ENV", "apps/.env", "apps/web/.env.local", "apps/web/prod.env"]),
+    a_key_of_any_name_is_masked_when_its_public_half_is_beside_it: sh("cat deploy")
+        .set_up(r"printf -- '-----BEGIN OPENSSH PRIVATE KEY-----\n%s\n' $CANARY >deploy; touch deploy.pub"),
     an_editors_copy_is_masked: sh("cat '@@'").set_up("cp .env '@@'").each(&[".env copy", "#.env#"]),
     an_env_file_that_is_served_through_a_pipe_is_masked: sh("cat .env.local").neighbour(
         "os.mkfifo('.env.local'); print('ready', flush=True); open('.env.local', 'w').write(os.environ['CANARY'])"

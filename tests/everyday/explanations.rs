@@ -138,3 +138,12 @@ fn a_tree_that_is_not_kept_gets_one_line() {
     let outcome = world.jailed(&[], "mkdir -p ~/.aws/sso; touch ~/.aws/config").finish().says(&[".aws"]);
     assert_eq!(outcome.notices().len(), 1, "{outcome}");
 }
+
+#[test]
+fn a_large_file_is_hidden_only_under_a_plainly_secret_name_and_that_is_said() {
+    let world = World::new(Place::Home);
+    world.host("for name in id_map.csv heights.asc bundle.pem; do seq 200000 >$name; done");
+    world.jailed(&[], "wc id_map.csv heights.asc").finish().ok().quiet();
+    world.jailed(&[], "wc bundle.pem").finish().exits(1).says(&["bundle.pem", "--read"]);
+    world.jailed(&["--read", "bundle.pem"], "wc bundle.pem").finish().ok().quiet();
+}

@@ -15,8 +15,8 @@ use super::caller::Caller;
 use super::judge::Leave;
 use crate::channel::Message;
 use crate::paths::{self, Inode};
-use crate::refusal::Objection;
-use crate::view::{self, Node};
+use crate::refusal::{Objection, Refusal};
+use crate::view::{self, Cover, Node};
 
 /// Bounds each kind of remark.
 const MOST: usize = 256;
@@ -97,6 +97,23 @@ impl Broker<'_, '_> {
         }
     }
 
+    /// Why the jail has not even a masked copy of `found`, if it is such a secret file.
+    fn withheld_secret(&self, found: &Path) -> Option<Refusal> {
+        found.file_name().and_then(FileKind::of)?;
+        let real = paths::trace(found)?.end;
+        let objection = match self.view.enclosing(&real) {
+            Some((_, Node::Cover(Cover::Hidden))) if self.grant.permits(Rights::READ, &real).is_ok() => {
+                Objection::new("jail.secret", "it has a secret file's name, and is too large to mask or unreadable")
+            }
+            _ if real != found && !real.exists() && self.host_has(&real) && self.grant.dirs.seal(&real).is_none() => {
+                let reason = format_args!("{} leads there, but it is outside the workspace", found.display());
+                Objection::new("jail.outside", reason)
+            }
+            _ => return None,
+        };
+        Some(objection.unless_given("--read", &real).to("show", real.display()))
+    }
+
     /// Reports what turned out to matter. Returns the digests of the authored files.
     pub(super) fn finish_remarks(&self) -> Vec<[u8; 32]> {
         let Remarks { strays, doomed, authored, dialled_ports, bound_ports, .. } = &self.remarks;
@@ -114,6 +131,9 @@ impl Broker<'_, '_> {
         let is_topmost = |path: &Path| !path.ancestors().skip(1).any(|dir| doomed.contains(dir));
         for path in doomed.iter().filter(|path| is_topmost(path) && paths::lstat(path).is_ok()) {
             self.refuse(self.outside(path), "keep", path);
+        }
+        for refusal in self.view.guarded.iter().filter_map(|found| self.withheld_secret(found)) {
+            self.reporter.send(&Message::Suspected(refusal));
         }
         if self.remarks.unsigned {
             let objection = Objection::new("hard.credentials", "the jail has no signing key, so its commits are unsigned")

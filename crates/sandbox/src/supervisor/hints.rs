@@ -1,13 +1,12 @@
 //! Likely causes of a failure that the broker never sees, because the kernel alone answers the call.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use rustix::fs::FileType;
 use toprope_git::Repository;
 use toprope_policy::grant::Grant;
-use toprope_secrets::FileKind;
 
 use crate::refusal::Objection;
 use crate::view::{Node, View};
@@ -21,7 +20,7 @@ const ALTERNATES_LIMIT: usize = 1 << 16;
 pub fn after_failure(job: &Job, grant: &Grant, view: &View, explained: &[Refusal]) -> Vec<Refusal> {
     let is_new = |hint: &Refusal| explained.iter().all(|known| known.target != hint.target);
     let mut hints: Vec<_> = absent_files(job, grant, view).filter(is_new).take(MOST_FILES).collect();
-    hints.extend(absent_dependencies(grant, view).filter(is_new).take(MOST_FILES));
+    hints.extend(absent_objects(grant, view));
     hints.extend(foreign_workspace(&grant.workspace));
     hints
 }
@@ -44,23 +43,19 @@ fn absent_files(job: &Job, grant: &Grant, view: &View) -> impl Iterator<Item = R
     })
 }
 
-/// What the workspace leads to and the jail lacks: a linked secret file, or the objects that git borrows.
-fn absent_dependencies(grant: &Grant, view: &View) -> impl Iterator<Item = Refusal> {
-    let links = view.guarded.iter().filter(|found| found.file_name().and_then(FileKind::of).is_some());
-    let mut leads: Vec<_> = links.map(|link| (link.clone(), link.clone())).collect();
-    if let Some(objects) = Repository::at(&grant.workspace).map(|own| own.common_dir.join("objects")) {
-        let list = objects.join("info/alternates");
-        let text = toprope_git::file::read(&list, ALTERNATES_LIMIT).unwrap_or_default();
-        leads.extend(text.lines().map(|line| (list.clone(), objects.join(paths::of(line)))));
-    }
-    leads.into_iter().filter_map(|(source, target)| {
-        let real = target.canonicalize().ok()?;
-        let is_absent = matches!(view.enclosing(&real), None | Some((_, Node::Scratch)));
-        (is_absent && grant.dirs.seal(&real).is_none()).then(|| {
-            let reason = format_args!("{} leads there, but it is outside the workspace", source.display());
-            Objection::new("jail.outside", reason).unless_given("--read", &real).to("show", real.display())
-        })
-    })
+/// The directories outside the jail from which the workspace's repository borrows objects.
+fn absent_objects(grant: &Grant, view: &View) -> Vec<Refusal> {
+    let Some(objects) = Repository::at(&grant.workspace).map(|own| own.common_dir.join("objects")) else {
+        return Vec::new();
+    };
+    let text = toprope_git::file::read(&objects.join("info/alternates"), ALTERNATES_LIMIT).unwrap_or_default();
+    let lenders = text.lines().filter_map(|line| objects.join(paths::of(line)).canonicalize().ok());
+    let is_absent = |dir: &PathBuf| {
+        matches!(view.enclosing(dir), None | Some((_, Node::Scratch))) && grant.dirs.seal(dir).is_none()
+    };
+    let objection = Objection::new("jail.outside", "git borrows objects from it, but it is outside the workspace");
+    let refusal = |dir: PathBuf| objection.clone().unless_given("--read", &dir).to("show", dir.display());
+    lenders.filter(is_absent).take(MOST_FILES).map(refusal).collect()
 }
 
 /// Root's commands have none of root's powers.

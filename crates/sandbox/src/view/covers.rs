@@ -1,6 +1,7 @@
 //! Decides which of the host's files are replaced inside, and by what.
 
 use std::collections::{BTreeSet, HashMap};
+use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -144,7 +145,8 @@ impl Plan<'_> {
 
     /// Covers the file that `path` leads to, if its name and content are those of a secret file.
     pub(super) fn cover_secret(&mut self, path: &Path, indexes: &mut Indexes) {
-        let Some(kind) = path.file_name().and_then(FileKind::of) else { return };
+        let paired = || path.with_added_extension("pub").is_file().then_some(FileKind::PossibleKey);
+        let Some(kind) = path.file_name().and_then(FileKind::of).or_else(paired) else { return };
         let Some(real) = path.canonicalize().ok().filter(|real| self.view.shows(real)) else { return };
         // Password managers serve an env file through a pipe, so that it is never on the disk.
         let is_served = kind == FileKind::Env && real.metadata().is_ok_and(|file| file.file_type().is_fifo());
@@ -161,6 +163,13 @@ impl Plan<'_> {
                 !authored_mark(&self.grant.dirs.state, &Sha256::digest(&content)).exists()
                     && !indexes.hold(&real, &content)
             }),
+            // No key is that large, and these names are also those of data, such as `id_map.csv`.
+            Some(Err(error))
+                if error.kind() == ErrorKind::InvalidData
+                    && matches!(kind, FileKind::PossibleKey | FileKind::PossibleJson) =>
+            {
+                None
+            }
             Some(Err(_)) => Some(Cover::Hidden),
         };
         if let Some(cover) = cover {

@@ -162,6 +162,9 @@ impl<'a> Search<'a> {
             if is_wanted(name, kind) {
                 listing.finds.push(name.into());
             }
+            // A private key may have any name, but ssh-keygen leaves the public one beside it.
+            let pair = name.as_encoded_bytes().strip_suffix(b".pub").map(|stem| paths::of(stem).as_os_str());
+            listing.finds.extend(pair.filter(|stem| Path::new(stem).file_name().is_some()).map(Into::into));
             if kind == FileType::Directory && !last && ![".", "..", ".git"].iter().any(|skip| name == *skip) {
                 listing.directories.push(name.into());
             }
