@@ -143,6 +143,9 @@ fn other_projects_in_opt_cannot_be_read() {
         world.command("unshare").args(["-Ucm", "--keep-caps", "sh", "-ec", &script]).finish().ok().stdout
     };
     assert_eq!(in_opt("").matches(CANARY).count(), 2);
+    assert!(
+        in_opt("echo 'echo x >/opt/other/new; exit 0' >probe; 2>&1 toprope run --").contains("--write /opt/other/new")
+    );
     assert_eq!(in_opt("toprope run --"), "tool\nplain\n");
     assert_eq!(in_opt("toprope run --read /opt/other/note --"), format!("{CANARY}\ntool\nplain\n"));
 }

@@ -44,6 +44,12 @@ pub struct Remarks {
 impl Broker<'_, '_> {
     /// A path that does not resolve in the jail may be one that the jail hides.
     pub(super) fn remark_unresolved(&mut self, caller: &Caller, at: &At, error: Errno) {
+        if error == Errno::ACCESS
+            && let Ok(path) = self.walk(caller).literal(at)
+            && let Some((_, Node::Cover(Cover::Hidden))) = self.view.enclosing(&path)
+        {
+            let _ = self.judge(Rights::WRITE, &path);
+        }
         if error != Errno::NOENT || self.remarks.strays.len() >= MOST {
             return;
         }
