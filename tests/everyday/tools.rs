@@ -71,3 +71,22 @@ fn any_version_manager_with_shims() {
     world.write_program(world.home.join(".nodenv/versions/1/bin/answer"), "#!/bin/sh\necho 42\n");
     assert_eq!(world.run(&[], &["answer"]).finish().ok().quiet().stdout, "42\n");
 }
+
+#[test]
+fn husky_may_write_its_helper_again_but_not_change_or_drop_it() {
+    let world = World::with_repository(Place::Home);
+    let helper = world.write(".husky/_/husky.sh", "same\n");
+    let again = |then: &str| world.jailed(&[], &format!("rm .husky/_/husky.sh && {then} >>.husky/_/husky.sh")).finish();
+    again("echo same").ok().quiet();
+    assert_eq!(world.read(&helper), "same\n");
+    for then in ["echo other", "exit; :"] {
+        again(then).says(&["held", "husky.sh"]);
+        assert_eq!(world.read(&helper), "same\n");
+    }
+}
+
+#[test]
+fn npm_does_not_look_for_its_own_updates() {
+    let world = World::new(Place::Home);
+    assert_eq!(world.run(&[], &["npm", "config", "get", "update-notifier"]).finish().ok().quiet().stdout, "false\n");
+}

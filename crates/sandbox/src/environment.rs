@@ -21,6 +21,9 @@ pub fn inside(outside: &Variables, cwd: &Path, grant: &Grant) -> Variables {
     let mut variables = Variables::new();
     // The cache is another mount, so uv's hard links would fail with a warning.
     variables.insert("UV_LINK_MODE".into(), "copy".into());
+    // They note their last look for an update in the private home, so each run would meet a refusal.
+    variables.insert("npm_config_update_notifier".into(), "false".into());
+    variables.insert("PIP_DISABLE_PIP_VERSION_CHECK".into(), "1".into());
     for (name, value) in outside {
         if grant.env.iter().any(|pattern| matches(pattern, name)) {
             variables.insert(name.clone(), value.clone());

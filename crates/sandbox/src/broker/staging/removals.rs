@@ -16,6 +16,9 @@ use crate::broker::resolve::Entry;
 use crate::refusal::Objection;
 use crate::{Held, Version, paths};
 
+/// Every `npm install` of a project with husky deletes this, and then writes it again as it was.
+const REMADE: &str = ".husky/_/husky.sh";
+
 pub struct Removed {
     what: String,
     /// What comes back if the deletion does not stand.
@@ -34,7 +37,7 @@ impl Broker<'_, '_> {
     ) -> Result<()> {
         let by_git = is_git(caller) && enclosing_repository(&entry.path).is_some();
         match check {
-            Some(Check::Protected(what)) if by_git => {
+            Some(Check::Protected(what)) if by_git || entry.path.ends_with(REMADE) => {
                 let version = self.read_version(entry)?;
                 if !version.is_stand_in() {
                     self.remember(&entry.path, &version);
