@@ -48,3 +48,15 @@ fn a_package_that_is_copied_or_moved_from_the_temporary_directory() {
     installs(TAR, "t=$(mktemp -d); tar xzf package.tgz -C $t; cp -a $t/package lib; rm -r $t", "lib");
     installs(TAR, "t=$(mktemp -d); tar xzf package.tgz -C $t; mv $t/package lib; rmdir $t", "lib");
 }
+
+#[test]
+fn all_that_packages_ship_gets_one_line() {
+    let project = Project::new();
+    project.host(&format!("{PACKAGE}; {TAR}; rm -rf package"));
+    let install = "for dir in node_modules/a node_modules/b .venv/lib/site-packages/c; do
+        mkdir -p $dir; tar xzf package.tgz -C $dir --strip-components=1
+    done";
+    assert_eq!(project.jailed(install).ok().says(&["packages ship", "toprope approve"]).notices().len(), 1);
+    let with_own = format!("rm -r node_modules .venv; {install}; echo own > .mcp.json");
+    assert_eq!(project.jailed(&with_own).ok().says(&["a change to", ".mcp.json"]).notices().len(), 2);
+}

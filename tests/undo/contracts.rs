@@ -134,3 +134,19 @@ fn a_turn_is_verified_as_a_whole() {
     toprope(&world, "verify ok --turn 3").ok();
     toprope(&world, "verify ok --turn 4").exits(2);
 }
+
+#[test]
+fn a_rollback_drops_what_its_runs_and_checks_held() {
+    let world = project("run = ['sh check.sh']");
+    world.write("check.sh", "echo check >.mcp.json; test -e good");
+    let waiting = || toprope(&world, "approvals --json").ok().stdout.lines().count();
+    let in_turn = |turn| run(&world, &["--session", "s", "--turn", turn], "echo run >.envrc");
+    in_turn("1");
+    jailed(&world, &["--session", "s", "--verify", "ok"], "echo run >.envrc").finish().exits(123).says(&["dropped"]);
+    assert_eq!(waiting(), 1);
+    in_turn("2");
+    toprope(&world, "verify ok --turn 2").exits(123).says(&["dropped"]);
+    assert_eq!(waiting(), 1);
+    run(&world, &["--verify", "ok"], "echo run >.envrc; touch good");
+    assert_eq!(waiting(), 3);
+}

@@ -103,8 +103,8 @@ impl Gate {
         (report.refusals, report.masked) = (refusals, masked);
         report.held = held.iter().map(|held| held.path.to_string_lossy().into_owned()).collect();
         if !dry_run && !held.is_empty() {
-            let (session, command) = (&authorized.call.session_id, authorized.request.summary());
-            match crate::held::keep(&grant.dirs.state, &grant.workspace, session, &command, &held) {
+            let (call, command) = (&authorized.call, authorized.request.summary());
+            match crate::held::keep(&grant.dirs.state, &grant.workspace, call, &command, &held) {
                 Ok(id) => report.held_id = Some(id),
                 Err(error) => report.problems.push(format!("the held changes could not be kept: {error}")),
             }

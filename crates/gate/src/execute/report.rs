@@ -16,7 +16,6 @@ use crate::{Error, Refusal};
 const VERSION: u32 = 1;
 /// Lines about masked files, past which they stop helping.
 const MOST_MASKED: usize = 5;
-const MOST_HELD: usize = 5;
 
 /// How a run ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -125,28 +124,9 @@ impl Report {
         self.interrupted = interrupted && ending == sandbox::Ending::Signalled(rustix::process::Signal::INT.as_raw());
     }
 
-    fn held_lines(&self) -> Vec<String> {
-        let verb = if self.dry_run { "would hold" } else { "held" };
-        let remedy = self
-            .held_id
-            .as_ref()
-            .map(|id| format!(". To see the diff and apply it, the user runs `toprope approve {id}`"));
-        let remedy = remedy.unwrap_or_default();
-        let line = |path| {
-            format!(
-                "{verb} a change to {path}: it is protected, so the file is as it was (rule jail.protected){remedy}"
-            )
-        };
-        let mut lines: Vec<_> = self.held.iter().take(MOST_HELD).map(line).collect();
-        if let more @ 1.. = self.held.len() - lines.len() {
-            lines.push(format!("{verb} {more} more (rule jail.protected){remedy}"));
-        }
-        lines
-    }
-
     /// What the user must be told now that the run is over, a line each. Refusals were told as they happened.
     pub fn lines(&self) -> Vec<String> {
-        let mut lines = self.held_lines();
+        let mut lines = crate::held::notice::lines(&self.held, self.held_id.as_deref(), self.dry_run);
         for path in self.changes.iter().flat_map(|changes| &changes.rolled_back) {
             lines.push(format!("put back {}: it may only be appended to, and the command rewrote it", path.display()));
         }

@@ -2,15 +2,17 @@
 
 mod apply;
 mod disk;
+pub(crate) mod notice;
 mod store;
 
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use toprope_audit::Timestamp;
-use toprope_journal::{Diff, Difference};
+use toprope_journal::{Diff, Difference, RunInfo, Selector};
 
 pub(crate) use store::keep;
 pub use store::{find, waiting};
@@ -25,6 +27,8 @@ pub struct Held {
     pub id: String,
     pub held_at: Timestamp,
     pub session: String,
+    turn: String,
+    call: String,
     /// The command, without its secrets.
     pub command: String,
     workspace: OsString,
@@ -104,6 +108,25 @@ impl Held {
         let changes = self.changes.iter().enumerate();
         changes.map(|(number, change)| (change, (!change.deletes).then(|| store::copy(&self.dir, number))))
     }
+}
+
+/// Drops what the selected runs in `workspace` have held at or after `since`, and returns the ids.
+pub(crate) fn discard(
+    state: &Path,
+    workspace: &Path,
+    selector: &Selector,
+    since: SystemTime,
+) -> Result<Vec<String>, Error> {
+    let mut dropped = Vec::new();
+    for Held { id, held_at, session, turn, call, command, workspace: own, dir, .. } in waiting(state)? {
+        let run = RunInfo { call, turn, session, workspace: own.into(), command };
+        // The stored time is rounded down.
+        if run.workspace == workspace && selector.matches(&run) && held_at.0 + Duration::from_millis(1) > since {
+            store::remove(&dir)?;
+            dropped.push(id);
+        }
+    }
+    Ok(dropped)
 }
 
 /// Whether each line of `copy` is in the file already, or stands in `patch` as it is. What looks like a secret, or

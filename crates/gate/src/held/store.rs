@@ -7,7 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use toprope_audit::Timestamp;
+use toprope_audit::{Call, Timestamp};
 use toprope_sandbox as sandbox;
 
 use super::disk::Place;
@@ -32,7 +32,7 @@ pub fn copy(dir: &Path, number: usize) -> PathBuf {
 pub fn keep(
     state: &Path,
     workspace: &Path,
-    session: &str,
+    call: &Call,
     command: &str,
     held: &[sandbox::Held],
 ) -> Result<String, Error> {
@@ -50,8 +50,9 @@ pub fn keep(
             let base = Place::open(path.as_ref()).and_then(|place| place.digest()).ok().flatten();
             changes.push(Change { path: path.clone(), base, deletes: version.is_none() });
         }
-        let (id, session, command, workspace) = (id.clone(), session.to_owned(), excerpt(command), workspace.into());
-        let held = Held { id, held_at: Timestamp::now(), session, command, workspace, changes, dir };
+        let Call { session_id: session, turn_id: turn, tool_call_id: call, .. } = call.clone();
+        let (id, command, workspace) = (id.clone(), excerpt(command), workspace.into());
+        let held = Held { id, held_at: Timestamp::now(), session, turn, call, command, workspace, changes, dir };
         fs::write(held.dir.join("new"), serde_json::to_vec(&held)?)?;
         fs::rename(held.dir.join("new"), held.dir.join(MANIFEST))
     };

@@ -76,6 +76,8 @@ pub struct Verification {
     pub sha256: BTreeMap<String, String>,
     /// The ID of the undo that rolled the changes back.
     pub rollback: Option<String>,
+    /// The IDs of the held changes that went with them.
+    pub dropped: Vec<String>,
     /// Why the contract could not be judged, or the changes not rolled back.
     pub errors: Vec<String>,
     /// What the rollback did and left.
@@ -121,6 +123,7 @@ impl Gate {
         let verification = self.hold_to(terms, &Subject { selector, since: terms.taken, call }, checks);
         if !verification.passed {
             report.exit_status = FAILED;
+            report.held_id.take_if(|id| verification.dropped.contains(id));
         }
         report.verification = Some(verification);
     }
@@ -167,6 +170,13 @@ impl Gate {
             && let Err(error) = self.roll_back(subject, &mut result)
         {
             result.errors.push(format!("the changes are not rolled back: {error}"));
+        }
+        if !result.passed {
+            let (state, workspace) = (&self.policy.dirs().state, self.policy.workspace());
+            match crate::held::discard(state, workspace, &subject.selector, subject.since) {
+                Ok(dropped) => result.dropped = dropped,
+                Err(error) => result.errors.push(format!("the held changes are not dropped: {error}")),
+            }
         }
         result.breaches.iter_mut().for_each(|breach| breach.why = excerpt(&breach.why));
         result.errors.iter_mut().for_each(|error| *error = excerpt(error));
