@@ -45,6 +45,70 @@ fn work_that_the_user_staged_survives() {
 }
 
 #[test]
+fn work_that_the_user_staged_survives_though_the_run_staged_too() {
+    let kinds = ["", "git update-index --index-version 4", "rm -rf .git; git init -q --object-format=sha256"];
+    for (kind, last) in kinds.into_iter().zip(["true", "git commit -qm agent", "git commit -qm agent"]) {
+        let world = repository();
+        world.host(&format!("{kind}\nfor f in a b gone; do echo $f >$f; done; git add .; git commit -qm 2"));
+        run(&world, &[], &format!("echo agent | tee a >new; git rm -q gone; git add .; {last}"));
+        world.host("echo user | tee b >later; git add b; git add -N later");
+        let both = git(&world, "status --porcelain");
+        for expected in ["M  b\n A later", &both, "M  b\n A later"] {
+            toprope(&world, "undo").ok();
+            assert_eq!(git(&world, "status --porcelain"), expected, "{kind}");
+            git(&world, "fsck --strict");
+        }
+    }
+}
+
+#[test]
+fn work_that_the_user_staged_between_two_runs_survives() {
+    let world = repository();
+    for (name, mine) in [("one", "a"), ("two", "b")] {
+        run(&world, &["--session", "s"], &format!("touch {name}; git add {name}"));
+        world.host(&format!("echo user >{mine}; git add {mine}"));
+    }
+    for _ in 0..2 {
+        toprope(&world, "undo --session s").ok();
+        assert_eq!(git(&world, "status --porcelain"), "A  a\nA  b");
+    }
+}
+
+#[test]
+fn a_path_that_both_staged_is_a_conflict() {
+    let world = repository();
+    run(&world, &[], "echo agent >README.md; git add .");
+    world.host("echo user | tee README.md >b; git add .; echo agent >README.md");
+    toprope(&world, "undo").exits(1).says(&[".git/index"]);
+    assert_eq!(git(&world, "show :README.md"), "user");
+    toprope(&world, "undo --force").ok();
+    assert_eq!(git(&world, "status --porcelain"), "A  b");
+}
+
+#[test]
+fn a_new_branch_stays_while_someone_has_it_checked_out() {
+    for (enter, leave) in [("switch -q new", "switch -q main"), ("worktree add -q ../w new", "worktree remove ../w")] {
+        let world = repository();
+        run(&world, &[], "git branch new");
+        git(&world, enter);
+        toprope(&world, "undo --force").exits(1).says(&["refs/heads/new", "checked out"]);
+        git(&world, "rev-parse --verify new");
+        git(&world, leave);
+        toprope(&world, "undo").ok();
+        assert_eq!(git(&world, "branch"), "* main");
+    }
+}
+
+#[test]
+fn a_first_commit_is_taken_back() {
+    let world = repository();
+    world.host("rm -rf .git; git init -q");
+    run(&world, &[], "git add .; git commit -qm first");
+    toprope(&world, "undo").ok();
+    assert_eq!(git(&world, "status --porcelain"), "?? README.md");
+}
+
+#[test]
 fn a_commit_is_taken_back_and_its_objects_stay() {
     let world = repository();
     let first = git(&world, "rev-parse HEAD");

@@ -7,5 +7,5 @@ pub mod file;
 mod index;
 mod repository;
 
-pub use index::{Index, same_staging};
+pub use index::{Index, Reverted, revert_staging, same_staging};
 pub use repository::Repository;

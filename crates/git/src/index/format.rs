@@ -9,11 +9,11 @@ use crate::file;
 /// Bounds the file, and also its names once version 4's compression is undone. About two million entries.
 const SIZE_LIMIT: usize = 256 << 20;
 /// Times, device, inode, mode, owner and size.
-const STAT_BYTES: usize = 40;
-const MODE_AT: usize = 24;
+pub const STAT_BYTES: usize = 40;
+pub const MODE_AT: usize = 24;
 /// The bits of an entry's flags that are not its name's length.
 const MARKS: u16 = 0xf000;
-const EXTENDED_FLAG: u16 = 0x4000;
+pub const EXTENDED_FLAG: u16 = 0x4000;
 
 /// The entries of the index in `git_dir`, merged with its shared index if it is split. Names go to `names`.
 pub fn read(git_dir: &Path, hash: HashKind, names: &mut Vec<u8>) -> io::Result<Vec<Entry>> {

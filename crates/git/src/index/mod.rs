@@ -1,6 +1,7 @@
 //! Which files a repository tracks, and with what content.
 
 mod format;
+mod revert;
 
 use std::io;
 use std::ops::Range;
@@ -10,6 +11,8 @@ use std::path::Path;
 use bstr::ByteSlice;
 use sha1::{Digest, Sha1};
 use sha2::Sha256;
+
+pub use revert::{Reverted, revert_staging};
 
 #[derive(Clone, Copy, Debug)]
 pub enum HashKind {

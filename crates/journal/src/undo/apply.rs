@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 
 use super::DRAFT_PREFIX;
-use super::plan::{Bystanders, Step, Steps};
+use super::plan::{Bystanders, Fill, Step, Steps};
 use crate::error::{Context, Error, Result};
-use crate::history::Source;
 use crate::node::{Inode, Kind, Node, Stamp};
 use crate::tree::Tree;
 use crate::{History, Recorder};
@@ -59,7 +58,7 @@ fn carriers<'a>(history: &History, steps: &'a Steps, bystanders: &'a Bystanders)
         by_stamp.insert(*stamp, Carrier { path, inode: *inode, rewrite: false });
     }
     for (path, step) in steps {
-        let Some(wanted) = step.wanted.as_ref().filter(|node| node.is_file()) else { continue };
+        let (Some(wanted), Some(Fill::Earlier(_))) = (&step.wanted, &step.source) else { continue };
         if let Some(&carrier) = by_stamp.get(&wanted.stamp).filter(|_| wanted.is_shared()) {
             found.insert(&**path, carrier);
             continue;
@@ -153,13 +152,13 @@ impl Work<'_> {
         })?)
     }
 
-    fn make(&self, path: &Path, like: &Node, source: Option<&Source>) -> io::Result<()> {
+    fn make(&self, path: &Path, like: &Node, source: Option<&Fill>) -> io::Result<()> {
         let private = Mode::RUSR | Mode::WUSR;
         match (&like.kind, source) {
             (_, Some(source)) => {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                 let file = self.tree.in_parent(path, |dir, name| fs::openat(dir, name, flags, private))?;
-                source.open(self.history.journal)?.write_to(&mut file.into())?;
+                source.write_to(self.history.journal, &mut file.into())?;
             }
             (Kind::Symlink(target), _) => self.tree.in_parent(path, |dir, name| fs::symlinkat(target, dir, name))?,
             _ => self.tree.in_parent(path, |dir, name| fs::mkfifoat(dir, name, private))?,
@@ -174,7 +173,7 @@ impl Work<'_> {
                 && rewritten.insert(carrier.inode)
             {
                 self.recheck(carrier.path, &self.steps[carrier.path], &HashSet::new())?;
-                let rewrite = || source.open(self.history.journal)?.write_to(&mut self.tree.write(carrier.path)?);
+                let rewrite = || source.write_to(self.history.journal, &mut self.tree.write(carrier.path)?);
                 rewrite().doing("restore", path)?;
             }
         }

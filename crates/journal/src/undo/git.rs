@@ -48,10 +48,11 @@ fn is_git_dir(dir: &Path, path: &Path) -> bool {
 
 /// Whether two indexes differ only as they do when `git status` has refreshed one.
 pub fn same_staging(a: Content, b: Content) -> bool {
-    let read = |content: Content| {
-        let mut bytes = Vec::new();
-        let length = content.bytes.take(INDEX_LIMIT + 1).read_to_end(&mut bytes).ok()?;
-        (length as u64 <= INDEX_LIMIT).then_some(bytes)
-    };
-    read(a).zip(read(b)).is_some_and(|(a, b)| toprope_git::same_staging(&a, &b))
+    read_index(a).zip(read_index(b)).is_some_and(|(a, b)| toprope_git::same_staging(&a, &b))
+}
+
+pub fn read_index(content: Content) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let length = content.bytes.take(INDEX_LIMIT + 1).read_to_end(&mut bytes).ok()?;
+    (length as u64 <= INDEX_LIMIT).then_some(bytes)
 }

@@ -51,13 +51,14 @@ pub enum Reason {
     Occupied,
     ContentGone,
     RefMoved,
+    CheckedOut,
     RepositoryInUse,
 }
 
 impl Reason {
     pub fn can_be_overwritten(&self) -> bool {
         use Reason::*;
-        !matches!(self, DirectoryReplaced | Occupied | ContentGone | RefMoved | RepositoryInUse)
+        !matches!(self, DirectoryReplaced | Occupied | ContentGone | RefMoved | CheckedOut | RepositoryInUse)
     }
 }
 
@@ -75,6 +76,7 @@ impl fmt::Display for Reason {
             Self::Occupied => "it is now a directory that holds other files",
             Self::ContentGone => "the run moved it, and it has been changed or removed since",
             Self::RefMoved => "the git ref has moved since, so its repository's files stay as they are",
+            Self::CheckedOut => "the run made this branch and it is checked out now; switch to another one first",
             Self::RepositoryInUse => "the run made this repository, and it has been used since",
         })
     }

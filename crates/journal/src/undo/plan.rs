@@ -1,15 +1,17 @@
 //! Decides what an undo will change, without changing anything.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::git::{self, Role};
 use super::writers::Writers;
 use super::{Conflict, OnConflict, Reason, Undone, is_draft};
-use crate::History;
 use crate::error::{Context, Result};
 use crate::history::{Source, Track, is_doubtful};
 use crate::node::{Inode, Kind, Node, Stamp};
+use crate::{History, Journal};
 
 /// One path to restore.
 #[derive(Debug)]
@@ -17,7 +19,25 @@ pub struct Step {
     pub now: Option<Node>,
     pub wanted: Option<Node>,
     /// Set when a file is wanted.
-    pub source: Option<Source>,
+    pub source: Option<Fill>,
+}
+
+/// What a restored file gets.
+#[derive(Debug)]
+pub enum Fill {
+    Earlier(Source),
+    /// A git index that also holds what someone else has staged.
+    Merged(Vec<u8>),
+}
+
+impl Fill {
+    /// Makes `file`, which is newly opened, hold exactly this.
+    pub fn write_to(&self, journal: &Journal, file: &mut File) -> io::Result<()> {
+        match self {
+            Self::Earlier(source) => source.open(journal)?.write_to(file),
+            Self::Merged(bytes) => file.set_len(0).and_then(|()| file.write_all(bytes)),
+        }
+    }
 }
 
 impl Step {
@@ -45,6 +65,7 @@ impl Plan {
     pub fn new(history: &History, on_conflict: OnConflict) -> Result<Self> {
         let mut planner = Planner { history, on_conflict, plan: Self::default() };
         planner.compare()?;
+        planner.spare_checked_out_branches()?;
         planner.spare_repositories()?;
         planner.spare_occupied_directories()?;
         planner.require_directories()?;
@@ -112,6 +133,9 @@ impl Planner<'_> {
             };
             let writer = || writers.of(&history.journal.tree, path, now.as_ref().filter(|node| node.is_file())?);
             if let Some(reason) = writer().or_else(overlap).or_else(|| self.foreign_change(path, track, now.as_ref())) {
+                if role == Some(Role::Index) && self.merge_index(path, track, now.as_ref(), &reason) {
+                    continue;
+                }
                 let go_ahead = match role {
                     Some(Role::Scratch) => false,
                     Some(Role::Object) if wanted.is_none() => false,
@@ -123,7 +147,7 @@ impl Planner<'_> {
                 }
             }
             let file = wanted.filter(|node| node.is_file());
-            let source = file.and_then(|node| self.source(path, node, now.as_ref()));
+            let source = file.and_then(|node| self.source(path, node, now.as_ref())).map(Fill::Earlier);
             if file.is_some() && source.is_none() {
                 self.conflict(path, Reason::ContentGone);
             } else if now.is_some() || wanted.is_some() {
@@ -166,17 +190,81 @@ impl Planner<'_> {
         open(recorded(a)).zip(open(b)).is_some_and(|(a, b)| git::same_staging(a, b))
     }
 
+    /// Takes only what the runs staged out of an index that someone else has changed. Returns whether it could.
+    fn merge_index(&mut self, path: &Path, track: &Track, now: Option<&Node>, reason: &Reason) -> bool {
+        let is_known = matches!(reason, Reason::ChangedSince | Reason::ChangedBetween)
+            && !track.steps().iter().any(|(run, change)| is_doubtful(run, change));
+        let Some(now) = now.filter(|now| is_known && now.is_file()) else { return false };
+        let history = self.history;
+        let read = |source: Source| git::read_index(source.open(history.journal).ok()?);
+        let recorded = |node: &Option<Node>| node.as_ref().map_or(Some(Vec::new()), |node| read(history.source(node)?));
+        let changes =
+            track.steps().iter().map(|(_, change)| Some([recorded(&change.before)?, recorded(&change.after)?]));
+        let Some((present, changes)) = read(Source::Live(path.to_owned())).zip(changes.collect::<Option<Vec<_>>>())
+        else {
+            return false;
+        };
+        let Some(reverted) = toprope_git::revert_staging(&present, &changes) else { return false };
+        if (!reverted.overwrites || self.conflict(path, reason.clone()))
+            && !toprope_git::same_staging(&present, &reverted.content)
+        {
+            let (wanted, source) = (Some(Node { links: 1, ..now.clone() }), Some(Fill::Merged(reverted.content)));
+            self.plan.steps.insert(path.to_owned(), Step { now: Some(now.clone()), wanted, source });
+        }
+        true
+    }
+
     /// Whether a ref that the runs wrote has since gone into `packed-refs`, where removing its file does not reach.
     fn was_packed(&self, path: &Path, track: &Track) -> Result<bool> {
         let Some((dir, _)) = git::classify(path).filter(|_| track.after().is_some_and(Node::is_file)) else {
             return Ok(false);
         };
-        let packed = dir.join("packed-refs");
-        if !self.look(&packed)?.is_some_and(|node| node.is_file() && node.changed > track.span().1) {
-            return Ok(false);
+        let packed = self.look(&dir.join("packed-refs"))?;
+        Ok(packed.is_some_and(|node| node.changed > track.span().1) && self.is_packed(dir, path))
+    }
+
+    fn is_packed(&self, git_dir: &Path, path: &Path) -> bool {
+        let content = self.text(&git_dir.join("packed-refs"));
+        content.lines().filter_map(|line| line.split_once(' ')).any(|(_, name)| git_dir.join(name) == path)
+    }
+
+    /// One of git's own files. It is empty if it cannot be read.
+    fn text(&self, path: &Path) -> String {
+        let file = self.history.journal.tree.read(path);
+        file.and_then(|file| io::read_to_string(file.take(git::INDEX_LIMIT))).unwrap_or_default()
+    }
+
+    /// Removing a branch that someone has switched to since would leave them with no commits.
+    fn spare_checked_out_branches(&mut self) -> Result<()> {
+        let tracks = self.history.tracks();
+        let repositories = self.plan.steps.keys().filter_map(|path| git::classify(path));
+        let repositories = repositories.filter(|(_, role)| *role == Role::Ref).map(|(dir, _)| dir.to_owned());
+        for dir in repositories.collect::<BTreeSet<_>>() {
+            let linked = dir.join("worktrees");
+            let linked = self
+                .history
+                .journal
+                .tree
+                .list(&linked)
+                .unwrap_or_default()
+                .into_iter()
+                .map(|entry| linked.join(entry.name));
+            for head in linked.chain([dir.clone()]).map(|own| own.join("HEAD")) {
+                let Some(branch) = self.text(&head).strip_prefix("ref: ").map(|name| dir.join(name.trim_end())) else {
+                    continue;
+                };
+                // A first commit makes the branch that `HEAD` named all along.
+                let is_new = |head: Node| tracks.get(&*branch).is_some_and(|track| head.changed > track.span().0);
+                if self.plan.steps.get(&branch).is_some_and(|step| step.wanted.is_none())
+                    && !tracks.contains_key(&*head)
+                    && self.look(&head)?.is_some_and(is_new)
+                    && !self.is_packed(&dir, &branch)
+                {
+                    self.conflict(&branch, Reason::CheckedOut);
+                }
+            }
         }
-        let content = self.history.journal.tree.read(&packed).and_then(std::io::read_to_string).unwrap_or_default();
-        Ok(content.lines().filter_map(|line| line.split_once(' ')).any(|(_, name)| dir.join(name) == path))
+        Ok(())
     }
 
     fn source(&self, path: &Path, wanted: &Node, now: Option<&Node>) -> Option<Source> {
@@ -192,7 +280,12 @@ impl Planner<'_> {
 
     /// Keeps git's objects, and all of a repository in which a ref has moved.
     fn spare_repositories(&mut self) -> Result<()> {
-        let moved = self.plan.report.skipped.iter().filter(|conflict| conflict.reason == Reason::RefMoved);
+        let moved = self
+            .plan
+            .report
+            .skipped
+            .iter()
+            .filter(|conflict| matches!(conflict.reason, Reason::RefMoved | Reason::CheckedOut));
         let mut frozen: HashSet<_> =
             moved.filter_map(|conflict| Some(git::classify(&conflict.path)?.0.to_owned())).collect();
         // A repository that the runs made goes as a whole, or not at all.
