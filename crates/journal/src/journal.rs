@@ -225,7 +225,8 @@ impl Journal {
         }
         if outcome.is_none() && log.try_lock().is_ok() {
             if sealed()?.is_none() {
-                Sealer { store: &self.store, tree: &self.tree, key }.seal(Ending::Interrupted)?;
+                Sealer { store: &self.store, tree: &self.tree, key, settings: &self.settings }
+                    .seal(Ending::Interrupted)?;
             }
             let Some(recovered) = sealed()? else { return Ok(None) };
             outcome = Some(recovered);

@@ -176,7 +176,7 @@ impl Recorder {
             }
             self.begin().saving(&workspace)?;
         }
-        let sealer = Sealer { store: &self.store, tree: &self.tree, key: self.key };
+        let sealer = Sealer { store: &self.store, tree: &self.tree, key: self.key, settings: &self.settings };
         let summary = sealer.seal(Ending::Finished { external }).doing("record the changes in", &workspace)?;
         // The run is safely recorded. If old ones cannot be cleared away now, a later run tries again.
         let _ = retention::account(&self.store, &self.settings, self.key);

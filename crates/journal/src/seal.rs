@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
+use crate::Settings;
 use crate::format::{self, Reader};
 use crate::node::{Inode, Node, Time};
 use crate::rebuilt::Rebuilt;
@@ -18,6 +19,9 @@ use crate::undo::git::{self, Role};
 /// Bounds on the new content that is kept, so that a diff can still show it after someone edits the file again.
 const KEPT_FILES: usize = 100;
 const KEPT_FILE_SIZE: u64 = 256 << 10;
+/// Bounds on the copies of files that were only moved, which outlive a later deletion by someone else.
+const MOVED_FILES: usize = 10_000;
+const MOVED_BYTES: u64 = 64 << 20;
 
 pub enum Ending {
     Finished { external: Vec<String> },
@@ -28,6 +32,7 @@ pub struct Sealer<'a> {
     pub store: &'a Store,
     pub tree: &'a Tree,
     pub key: RunKey,
+    pub settings: &'a Settings,
 }
 
 /// A run's log, read back.
@@ -127,7 +132,9 @@ impl Sealer<'_> {
             return Ok(summary);
         }
 
-        self.keep_new_content(&mut changes);
+        let mut saver = Saver::resume(self.store, self.key)?;
+        self.keep_moved(&mut saver, &mut changes);
+        self.keep_new_content(&mut saver, &mut changes);
         let outcome = Outcome { ended, interrupted, summary, external };
         let mut bytes = format::VERSION.to_vec();
         format::encode(&outcome, &mut bytes)?;
@@ -195,9 +202,30 @@ impl Sealer<'_> {
         }
     }
 
+    /// A file may have been moved to where its owner then cleans up. The smallest come first, which saves the most
+    /// files. The file itself still serves an undo, so a failure is no error.
+    fn keep_moved(&self, saver: &mut Saver, changes: &mut [Change]) {
+        let stamp = |node: &Option<Node>| {
+            node.as_ref().filter(|node| node.is_file() && node.blob.is_none()).map(|node| node.stamp)
+        };
+        let is_move = |change: &Change| stamp(&change.before) != stamp(&change.after);
+        let mut left: HashSet<_> =
+            changes.iter().filter(|change| is_move(change)).filter_map(|change| stamp(&change.before)).collect();
+        let arrived = changes
+            .iter_mut()
+            .filter(|change| is_move(change) && stamp(&change.after).is_some_and(|stamp| left.remove(&stamp)));
+        let mut arrived: Vec<_> = arrived.filter_map(|change| Some((&change.path, change.after.as_mut()?))).collect();
+        arrived.sort_by_key(|(_, node)| node.stamp.size);
+        let mut room = MOVED_BYTES.min(self.settings.max_size / 10);
+        for (path, node) in arrived.into_iter().take(MOVED_FILES) {
+            let Some(rest) = room.checked_sub(node.stamp.size) else { break };
+            room = rest;
+            node.blob = self.tree.read(path).and_then(|file| saver.copy(self.store, file, node.stamp.size)).ok();
+        }
+    }
+
     /// Undo does not depend on this, so a failure is no error.
-    fn keep_new_content(&self, changes: &mut [Change]) {
-        let mut saver = Saver::new(self.key);
+    fn keep_new_content(&self, saver: &mut Saver, changes: &mut [Change]) {
         let is_index = |path: &Path| path.as_os_str().as_encoded_bytes().ends_with(b"/index");
         let (edited, created): (Vec<_>, Vec<_>) = changes
             .iter_mut()
@@ -205,7 +233,7 @@ impl Sealer<'_> {
             .partition(|change| change.before.is_some() || is_index(&change.path));
         let (indexes, edited): (Vec<_>, Vec<_>) = edited.into_iter().partition(|change| is_index(&change.path));
         let worth_keeping = [indexes, edited, created].into_iter().flatten().filter_map(|change| {
-            let node = change.after.as_mut().filter(|node| node.is_file())?;
+            let node = change.after.as_mut().filter(|node| node.is_file() && node.blob.is_none())?;
             let limit = match git::classify(&change.path) {
                 Some((_, Role::Object)) => return None,
                 // Only its content can tell a later `git status` from a later `git add`.

@@ -240,6 +240,12 @@ impl Saver {
         Self { run, pack: None, files: PACK }
     }
 
+    /// Carries on after the blobs that the run has already.
+    pub fn resume(store: &Store, run: RunKey) -> io::Result<Self> {
+        let last = store.names(&run.to_string())?.iter().filter_map(|name| name.parse().ok()).max();
+        Ok(Self { files: last.unwrap_or(PACK), ..Self::new(run) })
+    }
+
     pub fn pack(&mut self, store: &Store, file: File, size: u64) -> io::Result<Blob> {
         let attributes = attributes(&file)?;
         let mut bytes = Vec::with_capacity(size as usize);

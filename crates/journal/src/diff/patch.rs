@@ -29,7 +29,7 @@ impl Omitted {
         match self {
             Self::Binary => "binary",
             Self::Large => "too large to show",
-            Self::Secret => "only secret values differ",
+            Self::Secret => "only masked lines or values differ",
             Self::NotKept => "changed since, so its content cannot be shown",
         }
     }

@@ -171,8 +171,29 @@ fn a_directory_that_was_removed_since_comes_back_only_when_asked() {
 }
 
 #[test]
-fn a_moved_file_that_was_edited_since_is_never_lost() {
+fn moved_files_come_back_though_someone_has_deleted_or_replaced_them() {
     let scene = Scene::new();
+    (0..150).for_each(|number| scene.put(&format!("data/{number}"), number.to_string()));
+    [("large", b'x'), ("gone", b'y')].into_iter().for_each(|(path, byte)| scene.put(path, vec![byte; 300_000]));
+    let before = scene.snapshot();
+    scene.run("run", |run| {
+        run.remove("gone");
+        run.rename("data", "scratch");
+        run.rename("large", "other");
+    });
+    fs::remove_dir_all(scene.ws.join("scratch")).unwrap();
+    scene.put("other", "you");
+    assert_eq!(conflicts(&scene, scene.undo()), [("other".into(), Reason::ChangedSince)]);
+    scene.undo_as(&Selector::default(), OnConflict::Overwrite).unwrap();
+    assert_eq!(scene.snapshot(), before);
+    scene.undo().unwrap();
+    assert_eq!(scene.get("other").unwrap(), "you");
+}
+
+#[test]
+fn a_moved_file_that_is_too_large_to_copy_and_was_edited_since_is_never_lost() {
+    let mut scene = Scene::new();
+    scene.settings.max_size = 1_000_000;
     scene.put("old", vec![b'x'; 300_000]);
     scene.run("run", |run| run.rename("old", "new"));
     scene.put("new", "you");

@@ -131,7 +131,8 @@ fn the_journal_stays_under_its_size_cap_and_keeps_the_newest_runs() {
 
 #[test]
 fn a_moved_file_that_is_rewritten_unchanged_can_still_be_moved_back() {
-    let scene = Scene::new();
+    let mut scene = Scene::new();
+    scene.settings.max_size = 2_000_000;
     scene.put("old", vec![b'x'; 300_000]);
     let before = scene.snapshot();
     scene.run("moves", |run| run.rename("old", "new"));
