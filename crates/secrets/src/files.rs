@@ -70,6 +70,9 @@ impl FileKind {
 
 /// Compares from both ends towards the `*`, so that most names are ruled out by one byte.
 fn matches(pattern: &[u8], name: &[u8]) -> bool {
+    if pattern.last().is_some_and(|&last| last != b'*' && Some(last) != name.last().map(u8::to_ascii_lowercase)) {
+        return false;
+    }
     let same = |(wanted, byte): &(&u8, &u8)| **wanted != b'*' && **wanted == byte.to_ascii_lowercase();
     let head = pattern.iter().zip(name).take_while(same).count();
     match &pattern[head..] {

@@ -30,30 +30,44 @@ const WORTH_REMEMBERING: usize = 16;
 /// A directory that changed this recently may change again with the same time stamp.
 const SETTLED: Duration = Duration::from_secs(2);
 /// What is remembered depends on the lists of names, so it is good for one release only.
-const VERSION: &str = concat!("scan ", env!("CARGO_PKG_VERSION"));
+const VERSION: &str = concat!("scan 2 ", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Listing {
-    /// Inode and change time, if they have settled.
-    stamp: Option<(u64, i64, u64)>,
+    /// `None` until it has settled.
+    stamp: Option<Stamp>,
     directories: Vec<OsString>,
     finds: Vec<OsString>,
 }
 
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Memory {
-    version: String,
-    /// By path from the root.
-    listings: HashMap<OsString, Listing>,
+/// Inode and change time.
+type Stamp = (u64, i64, u64);
+/// By path from the root.
+type Listings = HashMap<OsString, Listing>;
+
+/// The start of what is remembered: all that is needed if nothing has changed. The listings follow it.
+#[derive(Serialize, Deserialize)]
+struct Summary<'a> {
+    version: &'a str,
+    cwd: &'a [u8],
+    stamps: Vec<(&'a [u8], Option<Stamp>)>,
+    found: Vec<&'a [u8]>,
 }
 
 /// The entries beneath `root` whose names are those of secret files, protected files or their holders.
 pub fn finds(root: &Path, cwd: &Path, state: &Path) -> BTreeSet<PathBuf> {
     let Ok(root_fd) = paths::open_exact(CWD, root) else { return BTreeSet::new() };
     let file = state.join("scans").join(hex::encode(&Sha256::digest(paths::bytes(root))[..16]));
-    let stored = std::fs::read(&file).ok().and_then(|bytes| postcard::from_bytes::<Memory>(&bytes).ok());
-    let before = stored.filter(|memory| memory.version == VERSION).unwrap_or_default().listings;
-    let mut search = Search::new(root_fd.as_fd(), before);
+    let stored = std::fs::read(&file).unwrap_or_default();
+    let memory = postcard::take_from_bytes::<Summary>(&stored).ok().filter(|(summary, _)| summary.version == VERSION);
+    let is_same_place = memory.as_ref().is_some_and(|(summary, _)| summary.cwd == paths::bytes(cwd));
+    if let Some((summary, _)) = memory.as_ref().filter(|_| is_same_place)
+        && summary.stamps.iter().all(|(dir, old)| old.is_some() && *old == stamp(root_fd.as_fd(), paths::of(dir)))
+    {
+        return summary.found.iter().map(|path| root.join(paths::of(path))).collect();
+    }
+    let before = memory.and_then(|(_, listings)| postcard::from_bytes(listings).ok());
+    let mut search = Search::new(root_fd.as_fd(), before.unwrap_or_default());
 
     search.descend(Path::new(""), BUDGET);
     if let Some(start) = beneath(cwd, root) {
@@ -73,14 +87,16 @@ pub fn finds(root: &Path, cwd: &Path, state: &Path) -> BTreeSet<PathBuf> {
         search.now.iter().flat_map(|(dir, listing)| listing.finds.iter().map(move |name| Path::new(dir).join(name)));
     let found: BTreeSet<_> = found.collect();
     let deep = found.iter().any(|path| path.components().count() > SURE_DEPTH + 1);
-    if search.changed && (deep || search.now.len() >= WORTH_REMEMBERING) {
+    if (search.changed || !is_same_place) && (deep || search.now.len() >= WORTH_REMEMBERING) {
         // Without its memory the next search is slower, and no less thorough near the top.
-        let _ = store(&file, &Memory { version: VERSION.into(), listings: search.now });
+        let stamps = search.now.iter().map(|(dir, listing)| (dir.as_encoded_bytes(), listing.stamp)).collect();
+        let found = found.iter().map(|path| paths::bytes(path)).collect();
+        let _ = store(&file, &(Summary { version: VERSION, cwd: paths::bytes(cwd), stamps, found }, &search.now));
     }
     found.into_iter().map(|path| root.join(path)).collect()
 }
 
-fn store(file: &Path, memory: &Memory) -> std::io::Result<()> {
+fn store(file: &Path, memory: &(Summary, &Listings)) -> std::io::Result<()> {
     let dir = file.parent().unwrap_or(file);
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     let mut fresh = tempfile::NamedTempFile::new_in(dir)?;
@@ -90,10 +106,15 @@ fn store(file: &Path, memory: &Memory) -> std::io::Result<()> {
     fresh.persist(file).map(drop).map_err(|failure| failure.error)
 }
 
+fn stamp(root: BorrowedFd, dir: &Path) -> Option<Stamp> {
+    let stat = rustix::fs::statat(root, dir, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH).ok()?;
+    Some((stat.st_ino, stat.st_ctime, stat.st_ctime_nsec))
+}
+
 struct Search<'a> {
     root: BorrowedFd<'a>,
-    before: HashMap<OsString, Listing>,
-    now: HashMap<OsString, Listing>,
+    before: Listings,
+    now: Listings,
     changed: bool,
     settled_before: i64,
     generated: Vec<&'static str>,
@@ -101,7 +122,7 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    fn new(root: BorrowedFd<'a>, before: HashMap<OsString, Listing>) -> Self {
+    fn new(root: BorrowedFd<'a>, before: Listings) -> Self {
         let settled = (SystemTime::now() - SETTLED).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Self {
             root,
@@ -130,14 +151,11 @@ impl<'a> Search<'a> {
 
     fn list(&mut self, dir: &Path) -> &Listing {
         if !self.now.contains_key(dir.as_os_str()) {
-            let name = if dir.as_os_str().is_empty() { Path::new(".") } else { dir };
-            let stat = rustix::fs::statat(self.root, name, AtFlags::SYMLINK_NOFOLLOW).ok();
-            let stamp = stat.filter(|stat| stat.st_ctime < self.settled_before);
-            let stamp = stamp.map(|stat| (stat.st_ino, stat.st_ctime, stat.st_ctime_nsec));
+            let stamp = stamp(self.root, dir).filter(|(_, changed, _)| *changed < self.settled_before);
             let listing = match self.before.remove(dir.as_os_str()) {
                 Some(old) if stamp.is_some() && old.stamp == stamp => old,
                 old => {
-                    let new = Listing { stamp, ..self.read(name).unwrap_or_default() };
+                    let new = Listing { stamp, ..self.read(&Path::new(".").join(dir)).unwrap_or_default() };
                     self.changed |= old.as_ref() != Some(&new);
                     new
                 }
