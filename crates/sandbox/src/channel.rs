@@ -14,7 +14,7 @@ use rustix::net::{
 use serde::{Deserialize, Serialize};
 
 use crate::error::Failure;
-use crate::{Ending, Held, Masked, Refusal};
+use crate::{Ending, Held, Refusal};
 
 /// A command can cause any number of refusals, and nobody reads more than this many.
 const MOST_REFUSALS: usize = 50;
@@ -36,7 +36,6 @@ pub enum Message {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Account {
     pub ending: Ending,
-    pub masked: Vec<Masked>,
     pub held: Vec<Held>,
     /// SHA-256 of each file with a secret file's name that the command wrote.
     pub authored: Vec<[u8; 32]>,

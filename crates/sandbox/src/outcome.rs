@@ -32,7 +32,7 @@ pub enum Ending {
 }
 
 /// A secret file that the command saw only a masked copy of.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Masked {
     pub path: String,
     /// Empty if the whole file is the secret.

@@ -46,12 +46,12 @@ use record::Change;
 pub use record::Record;
 use resolve::{Names, Walk};
 
+use crate::Ending;
 use crate::channel::{Account, Reporter};
 use crate::init::{Init, Requests};
 use crate::paths::{self, Inode};
 use crate::refusal::Objection;
 use crate::view::View;
-use crate::{Ending, Masked};
 
 /// Each remembered caller holds up to three descriptors.
 const MOST_CALLERS: usize = 64;
@@ -94,7 +94,7 @@ pub struct Broker<'a, 'journal> {
 
 impl<'a, 'journal> Broker<'a, 'journal> {
     pub fn new(
-        init: &'a Init<'a>,
+        init: &Init<'a>,
         reporter: &'a Reporter,
         record: &'a Mutex<Record<'journal>>,
         ledger: Ledger,
@@ -108,14 +108,14 @@ impl<'a, 'journal> Broker<'a, 'journal> {
         let turns = rustix::fs::openat(&host, state, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         Ok(Self {
             grant: init.grant,
-            view: init.view(),
+            view: init.view,
             reporter,
             record,
             ledger,
             host,
             requests,
             names: Names::new(turns)?,
-            unbrokered: init.view().unbrokered().map(Path::to_owned).collect(),
+            unbrokered: init.view.unbrokered().map(Path::to_owned).collect(),
             callers: HashMap::new(),
             umasks: Default::default(),
             newest: None,
@@ -155,9 +155,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
         let _ = self.ledger.finish();
         let authored = self.finish_remarks();
         let touched = Record::lock(self.record).take_touched().into_iter().map(PathBuf::into_os_string).collect();
-        let masked =
-            self.view.masked().map(|(path, keys)| Masked { path: path.display().to_string(), keys: keys.to_vec() });
-        Account { ending, masked: masked.collect(), held, authored, touched }
+        Account { ending, held, authored, touched }
     }
 
     fn handle(&mut self, trap: &Trap) -> Result<Reply> {

@@ -54,7 +54,7 @@ pub fn run(
         let _ = confine::keep_capabilities(CapabilitySet::SYS_PTRACE);
     }
     let watch = Watch::start(&init.grant.limits, init.cgroups);
-    let keeper = Keeper { view: init.view(), reporter, inbox, resolver, watch, duties: &duties };
+    let keeper = Keeper { view: init.view, reporter, inbox, resolver, watch, duties: &duties };
     let ending = keeper.keep(record);
     signal_namespace(Signal::KILL);
     while rustix::process::wait(WaitOptions::empty()).is_ok() {}

@@ -10,7 +10,7 @@ pub mod resolver;
 use std::ffi::{CString, OsStr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, OnceLock, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 
 use rustix::fs::Mode;
 use rustix::io::Errno;
@@ -41,9 +41,7 @@ const ORPHANED: Signal = Signal::POWER;
 pub struct Init<'a> {
     pub job: &'a Job<'a>,
     pub grant: &'a Grant,
-    /// As the supervisor planned it, with no covers yet.
-    pub planned: &'a View,
-    pub view: OnceLock<View>,
+    pub view: &'a View,
     pub variables: &'a Variables,
     pub cgroups: &'a Cgroups,
     pub signal_mask: signal::Set,
@@ -102,30 +100,31 @@ impl Init<'_> {
         // This process's memory holds the caller's whole environment.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("close init to tracing")?;
 
-        let view = self.view();
         let previewed = Record::lock(record).is_preview();
         let umask = rustix::process::umask(Mode::empty());
         let mounts =
             Mounts::new(self.grant.limits.memory, previewed).map_err(|failure| failure.advise(NEEDS_NAMESPACES))?;
-        let guard = guard::Guard::new(&mounts, view)?;
-        mounts.build(view)?;
+        let guard = guard::Guard::new(&mounts, self.view)?;
+        mounts.build(self.view)?;
         mounts.enter()?;
         rustix::process::chdir(self.job.cwd).step(format_args!("enter {} inside the jail", self.job.cwd.display()))?;
         rustix::process::umask(umask);
         self.adopt_streams().step("pass on the standard streams")?;
 
         let host = mounts.host.try_clone().step("copy a descriptor")?;
-        let root =
-            (previewed || view.kept.saves()).then(|| mounts.root.try_clone()).transpose().step("copy a descriptor")?;
-        let brokers = confine::broker_rules(&mounts, view, &Record::lock(record), &ledger)?;
-        let commands = confine::command_rules(&mounts, view)?;
+        let root = (previewed || self.view.kept.saves())
+            .then(|| mounts.root.try_clone())
+            .transpose()
+            .step("copy a descriptor")?;
+        let brokers = confine::broker_rules(&mounts, self.view, &Record::lock(record), &ledger)?;
+        let commands = confine::command_rules(&mounts, self.view)?;
         let filter = filter::build(&self.grant.limits);
         let network: OwnedFd = network.recv().step("hear from the keeper")??;
         rustix::thread::move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
             .step("enter the network namespace")?;
         confine::this_thread(brokers)?;
 
-        let (to_keeper, requests) = Requests::new(view).step("make a socket")?;
+        let (to_keeper, requests) = Requests::new(self.view).step("make a socket")?;
         let (command, listener) = self.spawn(&commands, &filter)?;
         let listener = Arc::new(listener);
         duties.send(keeper::Duties { command, mounts, guard, requests }).step("reach the keeper")?;
@@ -137,10 +136,6 @@ impl Init<'_> {
         // Init's exit releases all of this, with nobody waiting.
         std::mem::forget((broker, listener, network, commands));
         Ok((account, root))
-    }
-
-    pub fn view(&self) -> &View {
-        self.view.get_or_init(|| self.planned.covered(self.job, self.grant, self.variables))
     }
 
     fn map_ids(&self) -> Result<(), Failure> {

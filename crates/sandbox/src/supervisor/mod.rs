@@ -22,7 +22,7 @@ use crate::error::Step;
 use crate::init::{self, Init};
 use crate::limits::Cgroups;
 use crate::view::{self, View};
-use crate::{Changes, Ending, Error, Job, Limit, Outcome, Preview, Refusal, environment, paths};
+use crate::{Changes, Ending, Error, Job, Limit, Masked, Outcome, Preview, Refusal, environment, paths};
 
 /// Init makes the network namespace itself, in parallel with the mounts.
 const NAMESPACES: UnshareFlags = UnshareFlags::NEWUSER
@@ -78,8 +78,7 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
     let init = Init {
         job: &Job { streams, ..*job },
         grant,
-        planned: &view,
-        view: Default::default(),
+        view: &view,
         variables: &variables,
         cgroups: &cgroups,
         signal_mask,
@@ -115,7 +114,10 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
         ending,
         interrupted: watch.signals.interrupted,
         refusals: std::mem::take(&mut watch.refusals),
-        masked: account.masked,
+        masked: view
+            .masked()
+            .map(|(path, keys)| Masked { path: path.display().to_string(), keys: keys.to_vec() })
+            .collect(),
         held: account.held,
         unkept,
         preview: preview.transpose().map_err(|_| Error::Lost)?,

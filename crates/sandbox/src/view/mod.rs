@@ -69,7 +69,7 @@ impl Node {
 }
 
 /// Nodes by path. A parent sorts before its children, which is the order to mount in.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Default)]
 pub struct View {
     nodes: BTreeMap<OsString, Node>,
     workspace: PathBuf,
@@ -81,8 +81,6 @@ pub struct View {
     pub login_targets: Vec<PathBuf>,
     /// Where the user's git configuration looks for hooks.
     pub hook_paths: Vec<PathBuf>,
-    /// The user's `core.excludesFile`.
-    git_excludes: Option<PathBuf>,
     pub kept: Kept,
     /// The user's git configuration asks for signed commits, which the jail has no key for.
     pub lacks_signing_key: bool,
@@ -91,7 +89,6 @@ pub struct View {
 }
 
 impl View {
-    /// Everything but the covers, which [`Self::covered`] adds.
     pub fn plan(job: &Job, grant: &Grant, variables: &Variables, previewed: bool) -> Result<Self, Error> {
         let mut plan = Plan::new(grant, variables);
         plan.view.kept = Kept::open(grant, previewed);
@@ -102,15 +99,9 @@ impl View {
             plan.reach(Path::new(home), false);
         }
         plan.devices(job);
+        plan.covers(job.cwd);
         plan.check_blind()?;
         Ok(plan.view)
-    }
-
-    /// The same with its secrets covered. Init does this search while the network is being made.
-    pub fn covered(&self, job: &Job, grant: &Grant, variables: &Variables) -> Self {
-        let mut plan = Plan { view: self.clone(), ..Plan::new(grant, variables) };
-        plan.covers(job.cwd);
-        plan.view
     }
 
     /// What every jail shows, whatever its grant.
@@ -186,6 +177,8 @@ struct Plan<'a> {
     locations: Locations<'a>,
     /// Where the user's tools are: their directories, and the targets of their links.
     tools: Vec<PathBuf>,
+    /// The user's `core.excludesFile`.
+    git_excludes: Option<PathBuf>,
 }
 
 impl<'a> Plan<'a> {
@@ -195,6 +188,7 @@ impl<'a> Plan<'a> {
             grant,
             locations: Locations::new(variables, &grant.dirs.home),
             tools: Vec::new(),
+            git_excludes: None,
         }
     }
 

@@ -96,7 +96,7 @@ impl Plan<'_> {
                 self.git_settings(&paths::tidy(&path.with_file_name(named)), depth - 1);
             } else if GIT_READS.iter().any(|key| entry.key == *key) && !self.is_plantable(&real) {
                 if entry.name() == b"excludesfile" {
-                    self.view.git_excludes = Some(named.clone());
+                    self.git_excludes = Some(named.clone());
                 }
                 self.show(&named);
                 self.view.hook_paths.extend((entry.name() == b"hookspath").then_some(named));
@@ -117,8 +117,7 @@ impl Plan<'_> {
         let names = masked.filter_map(|(path, _)| beneath(path, &repository.work_tree));
         let patterns: Vec<u8> = names.flat_map(|name| [b"\n/".to_vec(), escape(name)].concat()).collect();
         let Some(dir) = self.locations.expand("$XDG_CONFIG_HOME/git").filter(|_| !patterns.is_empty()) else { return };
-        let own =
-            self.read_setting(&self.view.git_excludes.clone().unwrap_or(dir.join("ignore"))).unwrap_or_default().1;
+        let own = self.read_setting(&self.git_excludes.clone().unwrap_or(dir.join("ignore"))).unwrap_or_default().1;
         self.add_setting("$XDG_CONFIG_HOME/git/masked-ignore", &[own, patterns].concat());
         let setting = Entry::new("core.excludesfile", paths::bytes(&dir.join("masked-ignore")));
         self.add_setting("$XDG_CONFIG_HOME/git/masked-config", &config::render(&[setting]));

@@ -12,7 +12,6 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use sha2::{Digest, Sha256};
@@ -31,13 +30,13 @@ const UNUSED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 /// Starts the name of a layer that is still being written.
 const DRAFT: &str = "draft-";
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Default)]
 pub struct Kept {
     /// This workspace's layers are here.
     dir: PathBuf,
     /// By the key of a cache, the newest first.
     lowers: BTreeMap<String, Vec<PathBuf>>,
-    locks: Vec<Arc<File>>,
+    locks: Vec<File>,
     /// Each cache's key, and where its changes are in the jail's root. Empty for a run with no network.
     sources: BTreeMap<String, PathBuf>,
     is_online: bool,
@@ -82,7 +81,7 @@ impl Kept {
             let layers = entries(&dir).into_iter().rev().filter(|layer| !name(layer).starts_with(DRAFT));
             for layer in layers.take(MOST_LAYERS) {
                 let Some(lock) = File::open(&layer).ok().filter(|file| file.try_lock_shared().is_ok()) else { break };
-                kept.locks.push(lock.into());
+                kept.locks.push(lock);
                 entries(&layer).into_iter().for_each(|cache| kept.lowers.entry(name(&cache)).or_default().push(cache));
             }
             // A child that another thread forked meanwhile would keep a lock that was only closed.
@@ -137,7 +136,7 @@ impl Kept {
 
         let listing = hold(&self.dir)?;
         let published = copied.and_then(|()| fs::rename(&draft, self.dir.join(layer())));
-        self.locks.iter().map(Arc::as_ref).chain([&writing]).try_for_each(File::unlock)?;
+        self.locks.iter().chain([&writing]).try_for_each(File::unlock)?;
         let tidied = self.tidy();
         listing.unlock()?;
         self.forget_unused();
