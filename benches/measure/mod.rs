@@ -13,6 +13,8 @@ pub fn is_wanted(name: &str) -> bool {
 
 /// How long a command takes, from starting it until it has ended. It must succeed.
 pub fn time(command: &mut Command) -> Duration {
+    // The kernel tears a sandbox down after it has ended, which must not count against the next contender.
+    std::thread::sleep(Duration::from_millis(5));
     let start = Instant::now();
     let status = command.stdout(Stdio::null()).status();
     let elapsed = start.elapsed();

@@ -95,6 +95,14 @@ impl Recorder {
         Ok(())
     }
 
+    /// As [`Self::create`], when the caller has just seen that nothing is at `path`.
+    pub fn create_in_vacancy(&mut self, path: &Path) -> Result<()> {
+        if self.covers(path)? {
+            self.observe_as(path, None)?;
+        }
+        Ok(())
+    }
+
     /// Before opening a file to write or append, truncating it, or changing its extended attributes.
     pub fn write(&mut self, path: &Path) -> Result<()> {
         self.rebuilt.losing(path);
@@ -248,7 +256,10 @@ impl Recorder {
 
     /// What is at `path`, which is logged if this is the first look.
     pub(crate) fn observe(&mut self, path: &Path) -> Result<Option<Node>> {
-        let found = self.tree.look(path).saving(path)?;
+        self.observe_as(path, self.tree.look(path).saving(path)?)
+    }
+
+    fn observe_as(&mut self, path: &Path, found: Option<Node>) -> Result<Option<Node>> {
         if self.noted.contains(path.as_os_str()) {
             return Ok(found);
         }

@@ -30,6 +30,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{Mode, OFlags};
@@ -55,6 +56,8 @@ use crate::view::View;
 
 /// Each remembered caller holds up to three descriptors.
 const MOST_CALLERS: usize = 64;
+/// Thread numbers cannot come round again within this time.
+const PROMPT: Duration = Duration::from_millis(1);
 
 /// How the broker ends a call that did not fail.
 enum Reply {
@@ -80,6 +83,7 @@ pub struct Broker<'a, 'journal> {
     names: Names,
     unbrokered: Vec<PathBuf>,
     callers: HashMap<i32, Rc<Caller>>,
+    last_call: Option<(i32, Instant)>,
     umasks: umask::Umasks,
     /// The file that the last call created. Unpackers set its times and mode next.
     newest: Option<Inode>,
@@ -117,6 +121,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
             names: Names::new(turns)?,
             unbrokered: init.view.unbrokered().map(Path::to_owned).collect(),
             callers: HashMap::new(),
+            last_call: None,
             umasks: Default::default(),
             newest: None,
             guards: OnceCell::new(),
@@ -186,7 +191,10 @@ impl<'a, 'journal> Broker<'a, 'journal> {
     }
 
     fn caller(&mut self, thread: i32) -> Result<Rc<Caller>> {
-        if let Some(caller) = self.callers.get(&thread).filter(|caller| !caller.is_stale()) {
+        let now = Instant::now();
+        let is_prompt =
+            self.last_call.replace((thread, now)).is_some_and(|(last, then)| last == thread && now - then < PROMPT);
+        if let Some(caller) = self.callers.get(&thread).filter(|caller| is_prompt || !caller.is_stale()) {
             return Ok(caller.clone());
         }
         if self.callers.len() >= MOST_CALLERS {

@@ -12,6 +12,7 @@ use crate::{Changes, paths};
 /// A change to a granted path.
 #[derive(Clone, Copy)]
 pub enum Change<'a> {
+    /// At a path where nothing is.
     Create,
     Write,
     AppendOnly,
@@ -59,7 +60,7 @@ impl Record<'_> {
 
     pub fn before(&mut self, change: Change, path: &Path) -> toprope_journal::Result<()> {
         match (self, change) {
-            (Self::Journal(recorder), Change::Create) => recorder.create(path),
+            (Self::Journal(recorder), Change::Create) => recorder.create_in_vacancy(path),
             (Self::Journal(recorder), Change::Write) => recorder.write(path),
             (Self::Journal(recorder), Change::AppendOnly) => recorder.append_only(path),
             (Self::Journal(recorder), Change::Mode) => recorder.set_mode(path),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
@@ -20,6 +21,8 @@ use crate::view::{self, Cover, Node};
 
 /// Bounds each kind of remark.
 const MOST: usize = 256;
+/// How long after opening a secret file a command is taken to be still writing it.
+const WRITING_TIME: Duration = Duration::from_secs(2);
 /// Linux gives a server that asks for any port one from here up.
 const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
@@ -33,7 +36,7 @@ pub struct Remarks {
     /// Files in the private home that the command seems to mean to keep.
     doomed: BTreeSet<PathBuf>,
     /// Files with a secret file's name that the command wrote.
-    authored: HashMap<Inode, OwnedFd>,
+    authored: HashMap<Inode, (OwnedFd, SystemTime)>,
     /// Whether git drafted a commit that the user would have had signed.
     unsigned: bool,
     dialled_ports: BTreeSet<u16>,
@@ -93,7 +96,7 @@ impl Broker<'_, '_> {
             && let Ok(file) = paths::open_exact(rustix::fs::CWD, path)
             && let Ok(stat) = rustix::fs::fstat(&file)
         {
-            self.remarks.authored.insert(Inode::of(&stat), file);
+            self.remarks.authored.insert(Inode::of(&stat), (file, SystemTime::now()));
         }
     }
 
@@ -157,6 +160,17 @@ impl Broker<'_, '_> {
             self.reporter.send(&Message::Suspected(objection.to("connect to", format_args!("localhost:{port}"))));
         }
         let read = |file| toprope_git::file::read(&paths::by_descriptor(file), view::SECRET_SIZE_LIMIT).ok();
-        authored.values().filter_map(read).map(|content| Sha256::digest(content).into()).collect()
+        // A later change may be the user's, who has filled in real values.
+        let is_theirs = |(file, opened): &&(OwnedFd, SystemTime)| {
+            let limit = (*opened + WRITING_TIME).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+            rustix::fs::fstat(file).is_ok_and(|stat| stat.st_mtime <= limit.as_secs() as i64)
+        };
+        authored
+            .values()
+            .filter(is_theirs)
+            .map(|(file, _)| file)
+            .filter_map(read)
+            .map(|content| Sha256::digest(content).into())
+            .collect()
     }
 }

@@ -146,7 +146,8 @@ impl Rules {
                 // Landlock takes no rule for a pipe or a socket, and needs none.
                 Some(Err(RulesetError::AddRules(AddRulesError::Fs(AddRuleError::AddRuleCall { source, .. }))))
                     if source.raw_os_error() == Some(libc::EBADFD) => {}
-                other => drop(other.transpose().step("add a Landlock rule")?),
+                Some(Err(error)) => return Err(Failure::new("add a Landlock rule", error)),
+                _ => {}
             }
         }
         Ok(())

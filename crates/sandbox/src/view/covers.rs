@@ -79,10 +79,13 @@ impl Plan<'_> {
     pub(super) fn covers(&mut self, cwd: &Path) {
         let grant = self.grant;
         for place in grant.dirs.sealed().chain(self.locations.section("credentials")) {
-            self.seal(&place);
+            if self.locations.may_exist(&place) {
+                self.seal(&place);
+            }
         }
-        let login_files =
-            protected::login_files().map(|file| grant.dirs.home.join(file)).filter(|file| file.is_symlink());
+        let login_files = protected::login_files()
+            .map(|file| grant.dirs.home.join(file))
+            .filter(|file| self.locations.may_exist(file) && file.is_symlink());
         let targets = login_files.filter_map(|file| Some(paths::trace(&file)?.end));
         self.view.login_targets = targets.filter(|target| self.is_plantable(target)).collect();
         let roots: BTreeSet<&Path> = grant.paths.iter().map(|granted| granted.path.as_path()).collect();

@@ -301,7 +301,7 @@ impl<'a> Plan<'a> {
     /// could have planted one of them, or if it `must_exist` and does not.
     fn reach(&mut self, path: &Path, must_exist: bool) -> Option<PathBuf> {
         path.is_absolute().then_some(())?;
-        match paths::open_exact(CWD, path) {
+        match if self.locations.may_exist(path) { paths::open_exact(CWD, path) } else { Err(Errno::NOENT) } {
             Ok(_) => return Some(paths::tidy(path)),
             Err(Errno::LOOP) => {}
             Err(_) => return (!must_exist).then(|| paths::tidy(path)),
@@ -325,7 +325,7 @@ impl<'a> Plan<'a> {
     /// Whether showing `dir` would show far more than a tool, as when PATH holds the home directory.
     fn is_broad(&self, dir: &Path) -> bool {
         let home = &self.grant.dirs.home;
-        let is_system = || list::section(DATA, "system").any(|system| dir == Path::new(system));
+        let is_system = || self.locations.names("system").any(|system| dir == Path::new(system));
         let holds_users = beneath(home, dir).is_some() || beneath(&self.grant.workspace, dir).is_some();
         let is_shared = beneath(dir, home).is_some_and(|rest| {
             [".local", ".local/share", ".config", ".cache"].iter().any(|name| rest == Path::new(name))

@@ -62,6 +62,7 @@ impl Plan<'_> {
     }
 
     fn read_setting(&self, path: &Path) -> Option<(PathBuf, Vec<u8>)> {
+        self.locations.may_exist(path).then_some(())?;
         let content = toprope_git::file::read(path, SIZE_LIMIT).ok()?;
         let trace = paths::trace(path)?;
         (!trace.links.iter().any(|(link, _)| self.is_plantable(link))).then_some((trace.end, content))
