@@ -180,3 +180,21 @@ fn no_program_that_the_repository_names_is_run() {
     git(&world, "status");
     assert!(world.exists(world.outside.join("marker")));
 }
+
+#[test]
+fn a_submodule_or_worktree_may_have_the_name_of_one_of_gits_directories() {
+    let submodule = |name| format!("git -c protocol.file.allow=always submodule -q add \"$PWD\" {name}");
+    let places = [
+        ("logs", submodule("logs")),
+        ("lib/objects", submodule("lib/objects")),
+        ("info", "git worktree add -q --detach info".into()),
+    ];
+    for (dir, setup) in places {
+        let world = repository();
+        world.host(&setup);
+        run(&world, &[], &format!("git -C {dir} commit -q --allow-empty -m agent"));
+        git(&world, &format!("-C {dir} commit -q --allow-empty -m user"));
+        toprope(&world, "undo --force").exits(1).says(&["moved"]);
+        assert_eq!(git(&world, &format!("-C {dir} log -1 --format=%s")), "user");
+    }
+}

@@ -23,8 +23,7 @@ pub enum Role {
 /// The git directory that is `path` or holds it, and the part that `path` plays there.
 pub fn classify(path: &Path) -> Option<(&Path, Role)> {
     let dir = path.ancestors().find(|dir| is_git_dir(dir, path))?;
-    let inside = path.strip_prefix(dir).ok()?;
-    // Submodules and linked worktrees repeat the layout further down.
+    let inside = beneath_own_dir(dir, path)?;
     let area = inside.iter().filter_map(OsStr::to_str).find(|name| AREAS.contains(name));
     let role = match (area, inside.file_name().and_then(OsStr::to_str)) {
         (Some("objects"), _) => Role::Object,
@@ -34,6 +33,20 @@ pub fn classify(path: &Path) -> Option<(&Path, Role)> {
         _ => Role::Other,
     };
     Some((dir, role))
+}
+
+/// Submodules and linked worktrees repeat the layout further down, under names that may be those of its parts.
+fn beneath_own_dir<'a>(dir: &Path, path: &'a Path) -> Option<&'a Path> {
+    let mut names = path.strip_prefix(dir).ok()?.iter();
+    let (Some(group), Some(name)) = (names.next(), names.next()) else { return path.strip_prefix(dir).ok() };
+    if group != "worktrees" && group != "modules" {
+        return path.strip_prefix(dir).ok();
+    }
+    let first = dir.join(group).join(name);
+    // A submodule's name may have slashes, so only its configuration shows where the name ends.
+    let above = path.ancestors().skip(1).take_while(|above| group == "modules" && above.starts_with(&first));
+    let own = above.filter(|above| above.join("config").is_file()).last();
+    beneath_own_dir(own.unwrap_or(&first), path)
 }
 
 const AREAS: [&str; 5] = ["objects", "refs", "reftable", "logs", "info"];
