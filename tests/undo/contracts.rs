@@ -150,3 +150,15 @@ fn a_rollback_drops_what_its_runs_and_checks_held() {
     run(&world, &["--verify", "ok"], "echo run >.envrc; touch good");
     assert_eq!(waiting(), 3);
 }
+
+#[test]
+fn verifying_after_a_rollback_does_not_bring_the_changes_back() {
+    let world = project("changes = ['src/**']");
+    let before = snapshot(&world);
+    jailed(&world, &["--verify", "ok"], "echo x >README.md").finish().exits(123);
+    toprope(&world, "verify ok").ok();
+    assert_eq!(snapshot(&world), before);
+    toprope(&world, "undo").ok();
+    toprope(&world, "verify ok").exits(123).says(&["README.md"]);
+    assert_eq!(snapshot(&world), before);
+}

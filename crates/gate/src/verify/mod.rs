@@ -135,7 +135,13 @@ impl Gate {
             return Err(journal::Error::Dropped.into());
         }
         let history = self.history(&journal, selector)?;
-        let runs: Vec<_> = history.iter().flat_map(History::runs).collect();
+        let mut runs: Vec<_> = history.iter().flat_map(History::runs).cloned().collect();
+        // To roll an undo back would restore the very changes that were turned down.
+        if *selector == Selector::default() && runs.last().is_some_and(journal::Run::is_undo) {
+            let is_work =
+                |run: &journal::Run| !run.is_undo() && run.summary().is_none_or(|summary| summary.changed() > 0);
+            runs = journal.runs(self.policy.workspace())?.into_iter().rfind(is_work).into_iter().collect();
+        }
         if let Some(run) = runs.iter().find(|run| run.summary().is_none()) {
             return Err(journal::Error::StillRunning(run.info().call.clone()).into());
         }
