@@ -54,9 +54,17 @@ impl Selection {
 
     /// The selected changes to `paths`, or `None`, having said so, if there are none.
     fn history<'a>(&self, gate: &Gate, journal: &'a Journal, paths: &[PathBuf]) -> Result<Option<History<'a>>, Error> {
+        let is_default = self.selector() == Selector::default();
+        let later = if is_default { journal.since_last_change(gate.policy().workspace())? } else { None };
+        if let Some(later) = &later {
+            say_uncovered(gate, later.unsaved(), later.external());
+        }
         let Some(history) = gate.history(journal, &self.selector())? else {
-            let is_default = self.selector() == Selector::default();
-            say(if is_default { "no run has changed files here" } else { "no changes are on record for that" });
+            say(match later {
+                Some(_) => "no run has changed other files here",
+                None if is_default => "no run has changed files here",
+                None => "no changes are on record for that",
+            });
             return Ok(None);
         };
         self.say_elsewhere(gate, journal)?;

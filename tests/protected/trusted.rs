@@ -72,6 +72,7 @@ fn an_edited_envrc_is_stashed_only_if_the_jail_may_read_it() {
     let edited = project.0.read(".envrc");
     project.jailed("git stash -q").says(&["jail.secret"]);
     assert_eq!(project.0.read(".envrc"), edited);
+    assert_eq!(project.host("git stash list").stdout, "");
     for (script, is_edited) in [("git stash -q", false), ("git stash pop -q", true)] {
         project.0.jailed(&["--read", ".envrc"], script).finish().ok().quiet();
         assert_eq!(project.0.read(".envrc") == edited, is_edited);

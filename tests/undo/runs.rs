@@ -170,6 +170,17 @@ fn unsaved_directories_are_named() {
 }
 
 #[test]
+fn a_last_run_that_changed_only_unsaved_directories_is_not_passed_over_in_silence() {
+    let world = repository();
+    run(&world, &[], "mkdir node_modules; touch node_modules/x");
+    toprope(&world, "undo").exits(1).says(&["node_modules"]);
+    run(&world, &[], "rm README.md");
+    run(&world, &[], "rm -r node_modules");
+    toprope(&world, "undo").ok().says(&["node_modules"]);
+    assert!(world.exists("README.md"));
+}
+
+#[test]
 fn only_rebuilt_directories_without_tracked_files_go_unsaved() {
     let world = repository();
     let saved = ["data/target/x", "vendored/node_modules/x", "vendored/node_modules/untracked", "lib/node_modules"];

@@ -149,6 +149,13 @@ impl Journal {
         (!chosen.is_empty()).then(|| History::load(self, runs, chosen, Scope::All)).transpose()
     }
 
+    /// The runs since the last that changed files, if any did something that undo does not cover.
+    pub fn since_last_change(&self, workspace: &Path) -> Result<Option<History<'_>>> {
+        let runs = self.runs(workspace)?;
+        let chosen: BTreeSet<_> = runs.iter().rev().take_while(|run| !run.changed_files()).map(|run| run.key).collect();
+        (!chosen.is_empty()).then(|| History::load(self, runs, chosen, Scope::All)).transpose()
+    }
+
     /// The nearest of `dir` and its parents in which a run is on record.
     pub fn enclosing_workspace<'a>(&self, dir: &'a Path) -> Result<Option<&'a Path>> {
         let keys = self.keys()?;
