@@ -198,3 +198,22 @@ fn a_submodule_or_worktree_may_have_the_name_of_one_of_gits_directories() {
         assert_eq!(git(&world, &format!("-C {dir} log -1 --format=%s")), "user");
     }
 }
+
+#[test]
+fn a_new_submodule_goes_whole_unless_it_has_been_used() {
+    let world = repository();
+    let (git_with_files, update) = ("git -c protocol.file.allow=always", "submodule -q update --init");
+    world.host(&format!(
+        "git clone -q . source; {git_with_files} submodule -q add \"$PWD/source\" lib/dep; git commit -qm 2
+         git submodule -q deinit --all; rm -rf .git/modules"
+    ));
+    for _ in 0..2 {
+        run(&world, &[], &format!("{git_with_files} {update}"));
+        toprope(&world, "undo").ok();
+        assert!(!world.exists(".git/modules"));
+    }
+    run(&world, &[], &format!("{git_with_files} {update}"));
+    git(&world, "-C lib/dep tag -am mine mine");
+    toprope(&world, "undo").exits(1).says(&["modules/lib/dep", "used since"]);
+    git(&world, "-C lib/dep fsck --strict");
+}

@@ -289,8 +289,15 @@ impl Planner<'_> {
         let mut frozen: HashSet<_> =
             moved.filter_map(|conflict| Some(git::classify(&conflict.path)?.0.to_owned())).collect();
         // A repository that the runs made goes as a whole, or not at all.
+        let is_submodules = |path: &Path, dir: &Path| {
+            path.starts_with(dir.join("modules"))
+                && self.plan.steps.get(&path.join("config")).is_some_and(|config| !config.is_dir())
+                && self.plan.steps.contains_key(&path.join("objects"))
+        };
         let is_new_repository = |(path, step): &(&PathBuf, &Step)| {
-            step.is_dir() && !step.wants_dir() && git::classify(path).is_some_and(|(dir, _)| dir == *path)
+            step.is_dir()
+                && !step.wants_dir()
+                && git::classify(path).is_some_and(|(dir, _)| dir == *path || is_submodules(path, dir))
         };
         let new: HashSet<_> = self.plan.steps.iter().filter(is_new_repository).map(|(dir, _)| dir.clone()).collect();
         for dir in &new {
@@ -303,12 +310,13 @@ impl Planner<'_> {
             }
         }
         let is_frozen = |path: &Path| !frozen.is_empty() && path.ancestors().any(|dir| frozen.contains(dir));
+        let is_in_new = |path: &Path| path.ancestors().any(|dir| new.contains(dir));
         self.plan.report.overwritten.retain(|conflict| !is_frozen(&conflict.path));
         self.plan.steps.retain(|path, step| match git::classify(path) {
             _ if is_draft(path) => true,
-            Some((_, Role::Object)) if step.wanted.is_some() && !path.ancestors().any(|dir| new.contains(dir)) => true,
+            Some((_, Role::Object)) if step.wanted.is_some() && !is_in_new(path) => true,
             _ if is_frozen(path) => false,
-            Some((dir, Role::Object)) => new.contains(dir),
+            Some((_, Role::Object)) => is_in_new(path),
             _ => true,
         });
         Ok(())
