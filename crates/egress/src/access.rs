@@ -1,5 +1,6 @@
 //! What the proxy is told, and what it asks. It enforces the answers and decides nothing itself.
 
+use std::fmt::{self, Display};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -19,6 +20,12 @@ pub struct Access {
     /// Ports of the jail that are served on the host's loopback.
     pub publish: Vec<u16>,
     pub warden: Arc<dyn Warden>,
+}
+
+impl fmt::Debug for Access {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Access").field("listed", &self.listed).finish_non_exhaustive()
+    }
 }
 
 /// The policy's side of the proxy. Calls come from many threads, and may block while a person is asked.
@@ -53,6 +60,12 @@ pub struct Denial {
     pub reason: String,
     /// Completes "To allow it, ". `None` where nothing allows it.
     pub remedy: Option<String>,
+}
+
+impl Denial {
+    pub(crate) fn new(rule: impl Display, reason: impl Display, remedy: impl Display) -> Self {
+        Self { rule: rule.to_string(), reason: reason.to_string(), remedy: Some(remedy.to_string()) }
+    }
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -90,6 +90,10 @@ fn usual_port(scheme: &str) -> Option<u16> {
 }
 
 impl Origin {
+    pub fn new(scheme: &str, host: Host, port: u16) -> Self {
+        Self { scheme: scheme.to_owned(), host, port }
+    }
+
     pub fn scheme(&self) -> &str {
         &self.scheme
     }
@@ -156,14 +160,22 @@ impl OriginPattern {
         Ok(Self { origin, subdomains })
     }
 
+    /// With `*.`, the parent of the origins that it matches.
+    pub fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
     pub fn matches(&self, origin: &Origin) -> bool {
-        let host = match (&self.origin.host, &origin.host) {
+        self.covers(&origin.host) && self.origin.port == origin.port && self.origin.scheme == origin.scheme
+    }
+
+    pub fn covers(&self, host: &Host) -> bool {
+        match (&self.origin.host, host) {
             (Host::Domain(parent), Host::Domain(name)) if self.subdomains => {
                 name.strip_suffix(parent.as_str()).is_some_and(|head| head.len() > 1 && head.ends_with('.'))
             }
             (own, other) => own == other,
-        };
-        host && self.origin.port == origin.port && self.origin.scheme == origin.scheme
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod environment;
 mod error;
 mod init;
 mod limits;
+mod network;
 mod outcome;
 mod paths;
 mod refusal;
@@ -39,6 +40,8 @@ pub struct Job<'a> {
     pub env: &'a BTreeMap<OsString, OsString>,
     /// Values that are redacted from its output, which is then a pipe.
     pub concealed: &'a [String],
+    /// Without it, or in a preview, nothing leaves the jail.
+    pub network: Option<&'a toprope_egress::Access>,
     /// Standard input, output and error.
     pub streams: [BorrowedFd<'a>; 3],
     /// Pass the caller's signals on, and stop when the command stops, as a shell expects of its job.

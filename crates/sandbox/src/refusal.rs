@@ -84,8 +84,10 @@ impl Objection {
         Self::new("jail.protected", format_args!("it is protected, because programs outside the jail load {what}"))
     }
 
-    pub fn no_network() -> Self {
-        Self::new("jail.network", "the jail has no network")
+    pub fn no_network(origin: impl Display) -> Self {
+        let origin = origin.to_string();
+        let remedy = format!("run again with --net {}", shlex::try_quote(&origin).unwrap_or_default());
+        Self::new("jail.network", "the jail has no network").unless(remedy)
     }
 
     pub fn to(self, action: &str, target: impl Display) -> Refusal {

@@ -16,6 +16,18 @@ pub fn raise_loopback(socket: impl AsFd) -> Result<()> {
     check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
 }
 
+/// Gives `lo` a second address, in the network namespace that `socket` belongs to.
+pub fn add_loopback_address(socket: impl AsFd, address: std::net::Ipv4Addr) -> Result<()> {
+    let ifr_name = std::array::from_fn(|at| b"lo:1".get(at).map_or(0, |&byte| byte as libc::c_char));
+    // A port of two bytes comes before the address.
+    let octets = address.octets();
+    let sa_data = std::array::from_fn(|at| octets.get(at.wrapping_sub(2)).map_or(0, |&byte| byte as libc::c_char));
+    let ifru_addr = libc::sockaddr { sa_family: libc::AF_INET as _, sa_data };
+    let request = libc::ifreq { ifr_name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_addr } };
+    // SAFETY: `SIOCSIFADDR` reads one `ifreq`, and uses only the name and address that are set above.
+    check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFADDR as _, &request) }).map(drop)
+}
+
 /// The network namespace that `socket` belongs to.
 pub fn namespace_of(socket: impl AsFd) -> Result<OwnedFd> {
     // SAFETY: `SIOCGSKNS` takes no argument.

@@ -83,8 +83,16 @@ impl Gate {
         let Execution { streams, foreground, dry_run } = execution;
         let supply = Supply::prepare(self, authorized, launch, &execution)?;
         let (grant, env, concealed) = (&*supply.grant, &supply.env, &supply.concealed);
-        let job =
-            Job { program: &launch.program, argv: &launch.argv, cwd: &launch.cwd, env, concealed, streams, foreground };
+        let job = Job {
+            program: &launch.program,
+            argv: &launch.argv,
+            cwd: &launch.cwd,
+            env,
+            concealed,
+            network: supply.access.as_ref(),
+            streams,
+            foreground,
+        };
         let mut recorder =
             (!dry_run).then(|| self.recorder(&authorized.call, &authorized.request.summary())).transpose()?;
         let changes = recorder.as_mut().map_or(Changes::Previewed, Changes::Journalled);

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use toprope_policy::access::SecretGrant;
 use toprope_policy::file::Preset;
 use toprope_policy::grant::Grant;
+use toprope_policy::origin::OriginGrant;
 
 use self::ask::Asker;
 use self::indexes::Indexes;
@@ -91,8 +92,10 @@ impl<'a> Supply<'a> {
             reached: Default::default(),
             problems: Default::default(),
         });
+        // The proxy must know that a port with rules speaks HTTP, or a silent client would get a tunnel there.
+        let ruled = access.http.iter().map(|rule| OriginGrant { origin: rule.origin.clone(), private: false });
         supply.access = Some(toprope_egress::Access {
-            listed: network.clone(),
+            listed: network.iter().cloned().chain(ruled).collect(),
             opens_tls: access.inspects(),
             host_ports,
             sockets: access.sockets.clone(),

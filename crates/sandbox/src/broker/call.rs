@@ -99,6 +99,7 @@ pub enum Call {
         process: i32,
     },
     Connect {
+        socket: i32,
         address: Vec<u8>,
     },
 }
@@ -143,7 +144,7 @@ const EVERYWHERE: &[(c_long, Decoder)] = &[
     (libc::SYS_bind, |a| Ok(Call::Bind { socket: a.int(0), address: a.address()? })),
     (libc::SYS_umask, |a| Ok(Call::Umask(Mode::from_raw_mode(a.mode(0) & 0o777)))),
     (libc::SYS_prlimit64, |a| Ok(Call::Limit { process: a.int(0) })),
-    (libc::SYS_connect, |a| Ok(Call::Connect { address: a.address()? })),
+    (libc::SYS_connect, |a| Ok(Call::Connect { socket: a.int(0), address: a.address()? })),
 ];
 
 /// The older forms, which newer architectures never had.

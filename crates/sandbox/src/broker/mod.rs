@@ -74,6 +74,7 @@ enum Reply {
 pub struct Broker<'a, 'journal> {
     grant: &'a Grant,
     view: &'a View,
+    network: Option<&'a crate::network::Inside<'a>>,
     reporter: &'a Reporter,
     record: &'a Mutex<Record<'journal>>,
     ledger: Ledger,
@@ -113,6 +114,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
         Ok(Self {
             grant: init.grant,
             view: init.view,
+            network: init.network,
             reporter,
             record,
             ledger,
@@ -176,7 +178,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
                 return Ok(Reply::Continue);
             }
             Call::Bind { socket, address } => return self.bind(caller, socket, &address),
-            Call::Connect { address } => return Ok(self.connect(caller, &address)),
+            Call::Connect { socket, address } => return self.connect(caller, socket, &address),
             Call::Limit { process } => return limit(process),
             Call::Truncate { at, length } => self.truncate(caller, &at, length),
             Call::MakeDirectory { at, mode } => self.make_directory(caller, &at, mode),

@@ -156,7 +156,8 @@ impl Broker<'_, '_> {
         };
         for port in dialled_ports.iter().filter(|port| !was_served(**port)) {
             let objection = Objection::new("jail.network", "the jail has its own loopback, and nothing listens there");
-            let objection = objection.unless("start the server in the same command");
+            let objection = objection
+                .unless(format_args!("start the server in the same command, or run again with --host-port {port}"));
             self.reporter.send(&Message::Suspected(objection.to("connect to", format_args!("localhost:{port}"))));
         }
         let read = |file| toprope_git::file::read(&paths::by_descriptor(file), view::SECRET_SIZE_LIMIT).ok();

@@ -1,11 +1,11 @@
-//! `bind`, which can make a file, and `connect`, which the broker only watches in order to explain a failure.
+//! `bind`, which can make a file, and `connect`, which the broker leads to the proxy, or watches in order to explain a failure.
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
-use rustix::net::SocketAddrUnix;
+use rustix::net::{SocketAddrUnix, SocketType, sockopt};
 
 use super::call::At;
 use super::caller::Caller;
@@ -75,14 +75,33 @@ impl Broker<'_, '_> {
         Ok(Reply::Done)
     }
 
-    /// The network namespace and Landlock decide. What is read here may be stale, and serves only for messages.
-    pub(super) fn connect(&mut self, caller: &Caller, address: &[u8]) -> Reply {
-        match Address::parse(address) {
+    /// The network namespace, Landlock and the proxy decide, so it does no harm if what is read here is stale.
+    pub(super) fn connect(&mut self, caller: &Caller, socket: i32, address: &[u8]) -> Result<Reply> {
+        let address = Address::parse(address);
+        if let (Some(network), &Address::Internet(address)) = (self.network, &address)
+            && let Some(target) = network.target(address, self.remarks.bound_ports.contains(&address.port()))
+        {
+            let socket = caller.file(socket)?;
+            if sockopt::socket_type(&socket)? == SocketType::STREAM {
+                return network.connect(self.reporter, &socket, target).map(|()| Reply::Done);
+            }
+            // Programs also do this only to learn their own address.
+            let objection = Objection::new("jail.network", "only TCP leaves the jail");
+            self.reporter.send(&Message::Suspected(objection.to("send datagrams to", address)));
+            return Ok(Reply::Continue);
+        }
+        match address {
             Address::Internet(address) if address.ip().is_loopback() || address.ip().is_unspecified() => {
                 self.remark_dialled(address.port());
             }
             Address::Internet(address) => {
-                self.reporter.send(&Message::Refused(Objection::no_network().to("connect to", address)));
+                let scheme = match address.port() {
+                    80 => "http",
+                    443 => "https",
+                    _ => "tcp",
+                };
+                let objection = Objection::no_network(format_args!("{scheme}://{address}"));
+                self.reporter.send(&Message::Refused(objection.to("connect to", address)));
             }
             Address::Path(path) => {
                 let at = At { dir: libc::AT_FDCWD, path: path.to_owned() };
@@ -97,14 +116,20 @@ impl Broker<'_, '_> {
                         && rustix::fs::openat2(&self.host, real, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), flags)
                             .is_ok()
                 };
-                if let Some(real) = real.ok().filter(|real| !self.remarks.bound_paths.contains(real) && is_hosts(real))
+                let is_granted =
+                    |real: &&PathBuf| self.network.is_some_and(|network| network.access.sockets.contains(real));
+                if let Some(real) = real.as_ref().ok().filter(is_granted) {
+                    self.reporter.send(&Message::Dialled(real.display().to_string()));
+                } else if let Some(real) =
+                    real.ok().filter(|real| !self.remarks.bound_paths.contains(real) && is_hosts(real))
                 {
-                    let objection = Objection::new("jail.socket", "the host's sockets are out of reach");
+                    let objection = Objection::new("jail.socket", "the host's sockets are out of reach")
+                        .unless_given("--socket", &real);
                     self.reporter.send(&Message::Suspected(objection.to("connect to", real.display())));
                 }
             }
             Address::Other => {}
         }
-        Reply::Continue
+        Ok(Reply::Continue)
     }
 }

@@ -57,6 +57,9 @@ pub fn command_rules(mounts: &Mounts, view: &View) -> Result<OwnedFd, Failure> {
     for (path, _) in view.nodes().filter(|(_, node)| matches!(node, Node::Device(_) | Node::Terminals)) {
         rules.allow_path(mounts, path, AccessFs::WriteFile.into())?;
     }
+    for (path, _) in view.nodes().filter(|(_, node)| **node == Node::Socket) {
+        rules.allow_path(mounts, path, AccessFs::ResolveUnix.into())?;
+    }
     for path in view.unbrokered() {
         rules.allow_path(mounts, path, AccessFs::WriteFile | AccessFs::MakeReg)?;
     }

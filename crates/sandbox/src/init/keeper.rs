@@ -20,6 +20,7 @@ use crate::broker::Record;
 use crate::channel::{Message, Reporter};
 use crate::error::{Failure, Step};
 use crate::limits::Watch;
+use crate::network::Inside;
 use crate::view::View;
 use crate::view::mount::Mounts;
 
@@ -41,7 +42,7 @@ pub fn run(
     endings: &mpsc::Sender<Ending>,
 ) -> Option<()> {
     let prepare = || {
-        let (resolver, namespace) = Resolver::in_new_network()?;
+        let (resolver, namespace) = Resolver::in_new_network(init.network.is_some())?;
         let inbox = Inbox::new(&Set::of(&[Signal::CHILD, ORPHANED])).step("watch for signals")?;
         // Enough to measure memory, and to mount over files of the user's.
         confine::keep_capabilities(CapabilitySet::SYS_PTRACE | CapabilitySet::SYS_ADMIN | CapabilitySet::DAC_OVERRIDE)?;
@@ -54,7 +55,7 @@ pub fn run(
         let _ = confine::keep_capabilities(CapabilitySet::SYS_PTRACE);
     }
     let watch = Watch::start(&init.grant.limits, init.cgroups);
-    let keeper = Keeper { view: init.view, reporter, inbox, resolver, watch, duties: &duties };
+    let keeper = Keeper { view: init.view, network: init.network, reporter, inbox, resolver, watch, duties: &duties };
     let ending = keeper.keep(record);
     signal_namespace(Signal::KILL);
     while rustix::process::wait(WaitOptions::empty()).is_ok() {}
@@ -66,6 +67,7 @@ pub fn run(
 
 struct Keeper<'a> {
     view: &'a View,
+    network: Option<&'a Inside<'a>>,
     reporter: &'a Reporter,
     inbox: Inbox,
     resolver: Resolver,
@@ -79,6 +81,7 @@ impl Keeper<'_> {
         let Duties { guard, requests, mounts, .. } = self.duties;
         let mut sources = vec![self.inbox.as_fd(), self.reporter.as_fd(), self.resolver.as_fd()];
         sources.extend(guard.iter().map(AsFd::as_fd).chain(requests.iter().map(AsFd::as_fd)));
+        sources.extend(self.network.map(AsFd::as_fd));
         let mut ready: Vec<_> = sources.iter().map(|source| PollFd::new(source, PollFlags::IN)).collect();
         loop {
             let wait = Timespec::try_from(self.watch.interval().min(Recorder::HEARTBEAT)).unwrap_or_default();
@@ -102,7 +105,8 @@ impl Keeper<'_> {
                 return KILLED;
             }
             requests.iter().for_each(|requests| Requests::answer(requests, mounts, self.view));
-            self.resolver.answer(self.reporter);
+            self.resolver.answer(self.reporter, self.network);
+            self.network.iter().for_each(|network| network.answer());
             // The broker holds the record while it saves a file, which can take long.
             let _ = record.try_lock().map(|record| record.heartbeat());
         }

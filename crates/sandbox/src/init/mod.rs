@@ -43,6 +43,7 @@ pub struct Init<'a> {
     pub grant: &'a Grant,
     pub view: &'a View,
     pub variables: &'a Variables,
+    pub network: Option<&'a crate::network::Inside<'a>>,
     pub cgroups: &'a Cgroups,
     pub signal_mask: signal::Set,
     /// The caller's, which the new user namespace cannot name until they are mapped.
@@ -122,6 +123,7 @@ impl Init<'_> {
         let network: OwnedFd = network.recv().step("hear from the keeper")??;
         rustix::thread::move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
             .step("enter the network namespace")?;
+        self.network.iter().try_for_each(|network| network.await_trust(reporter, mounts.root.as_fd()))?;
         confine::this_thread(brokers)?;
 
         let (to_keeper, requests) = Requests::new(self.view).step("make a socket")?;

@@ -22,7 +22,7 @@ use crate::error::Step;
 use crate::init::{self, Init};
 use crate::limits::Cgroups;
 use crate::view::{self, View};
-use crate::{Changes, Ending, Error, Job, Limit, Masked, Outcome, Preview, Refusal, environment, paths};
+use crate::{Changes, Ending, Error, Job, Limit, Masked, Outcome, Preview, Refusal, environment, network, paths};
 
 /// Init makes the network namespace itself, in parallel with the mounts.
 const NAMESPACES: UnshareFlags = UnshareFlags::NEWUSER
@@ -47,8 +47,11 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
     if job.env.contains_key(std::ffi::OsStr::new(environment::MARK)) {
         return Err(Error::Nested);
     }
-    let variables = environment::inside(job.env, job.cwd, grant);
-    let view = View::plan(job, grant, &variables, matches!(changes, Changes::Previewed))?;
+    let mut variables = environment::inside(job.env, job.cwd, grant);
+    let mut view = View::plan(job, grant, &variables, matches!(changes, Changes::Previewed))?;
+    let access = job.network.filter(|_| !matches!(changes, Changes::Previewed));
+    let (inside, network) =
+        access.map(|access| network::prepare(access, job, &mut view, &mut variables)).transpose()?.unzip();
     let cgroups = Cgroups::create(&grant.limits);
     let ledger = toprope_provenance::Ledger::open(&grant.dirs.state).step("open the record of commits")?;
     let (socket, inits_end) = UnixStream::pair().step("make a socket")?;
@@ -59,6 +62,7 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
         socket: &socket,
         job,
         signals,
+        network,
         on_refusal,
         refusals: Vec::new(),
         suspected: Vec::new(),
@@ -71,6 +75,7 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
     let streams = pipes.as_ref().map_or(job.streams, |[out, err]| [job.streams[0], out.as_fd(), err.as_fd()]);
     let mut keep: Vec<BorrowedFd> = [inits_end.as_fd(), ledger.as_fd()].into_iter().chain(streams).collect();
     keep.extend(cgroups.descriptors());
+    keep.extend(inside.iter().map(AsFd::as_fd));
     if let Changes::Journalled(recorder) = &changes {
         keep.extend(recorder.descriptors());
     }
@@ -80,6 +85,7 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
         grant,
         view: &view,
         variables: &variables,
+        network: inside.as_ref(),
         cgroups: &cgroups,
         signal_mask,
         ids: (rustix::process::geteuid(), rustix::process::getegid()),
@@ -90,6 +96,8 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
     drop(pipes);
 
     let (result, overflowed) = relay.during(&socket, || watch.until_end());
+    let network = watch.network.take();
+    watch.refusals.extend(network.into_iter().flat_map(network::Outside::finish));
     if result.is_err() {
         let _ = socket.shutdown(std::net::Shutdown::Both);
     }
@@ -138,6 +146,7 @@ struct Watch<'a> {
     socket: &'a UnixStream,
     job: &'a Job<'a>,
     signals: signals::Relay,
+    network: Option<network::Outside<'a>>,
     on_refusal: &'a mut dyn FnMut(&Refusal),
     refusals: Vec<Refusal>,
     suspected: Vec<Refusal>,
@@ -148,11 +157,17 @@ struct Watch<'a> {
 
 impl Watch<'_> {
     fn until_end(&mut self) -> Result<(Account, Option<OwnedFd>), Error> {
+        self.network.iter_mut().try_for_each(network::Outside::begin)?;
         loop {
-            let mut ready = [PollFd::new(self.socket, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
+            let proxy = self.network.as_ref().and_then(network::Outside::refusals);
+            let sources = [self.socket.as_fd(), self.signals.as_fd(), proxy.unwrap_or(self.socket.as_fd())];
+            let mut ready = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
             let wait = self.due.and_then(|due| due.saturating_duration_since(Instant::now()).try_into().ok());
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, wait.as_ref())).map_err(|_| Error::Lost)?;
-            let [message, signal] = ready.map(|fd| !fd.revents().is_empty());
+            let [message, signal, refused] = ready.map(|fd| !fd.revents().is_empty());
+            if refused && let Some(refusal) = self.network.as_ref().and_then(network::Outside::refusal) {
+                self.hear(refusal);
+            }
             if self.due.is_some_and(|due| Instant::now() >= due) {
                 self.tell();
             }
@@ -164,9 +179,12 @@ impl Watch<'_> {
             }
             let program = || self.job.program.to_owned();
             match channel::receive(self.socket).map_err(|_| Error::Lost)? {
-                (Message::Refused(refusal), _) => {
-                    self.refusals.push(refusal);
-                    self.due.get_or_insert_with(|| Instant::now() + QUIET);
+                (Message::Refused(refusal), _) => self.hear(refusal),
+                (
+                    message @ (Message::AwaitsTrust | Message::Listening(_) | Message::Dialled(_) | Message::Socket),
+                    file,
+                ) => {
+                    self.network.as_mut().ok_or(Error::Lost)?.handle(message, file)?;
                 }
                 (Message::Suspected(refusal), _) => self.suspected.push(refusal),
                 (Message::Stopped(signal), _) => self.signals.stop_too(signal),
@@ -180,6 +198,11 @@ impl Watch<'_> {
                 (Message::Ended(account), root) => return Ok((account, root)),
             }
         }
+    }
+
+    fn hear(&mut self, refusal: Refusal) {
+        self.refusals.push(refusal);
+        self.due.get_or_insert_with(|| Instant::now() + QUIET);
     }
 
     fn tell(&mut self) {

@@ -57,6 +57,10 @@ pub enum Node {
     Cover(Cover),
     /// The host's device at this path.
     Device(PathBuf),
+    /// The host's socket at the same path, which the command may connect to.
+    Socket,
+    /// A private file of the jail's, in the place of the host's.
+    Alias(PathBuf),
     Terminals,
     Proc,
 }
@@ -161,11 +165,11 @@ impl View {
     }
 
     /// Whether the host's `path` is what the jail has there.
-    fn shows(&self, path: &Path) -> bool {
+    pub fn shows(&self, path: &Path) -> bool {
         self.enclosing(path).is_some_and(|(_, node)| node.shows_host())
     }
 
-    fn set(&mut self, path: &Path, node: Node) {
+    pub fn set(&mut self, path: &Path, node: Node) {
         self.nodes.insert(path.into(), node);
     }
 }

@@ -98,7 +98,8 @@ impl Mounts {
                 return rustix::fs::symlinkat(&mount_point, &self.root, from_root(path));
             }
             Node::Cover(cover) => self.cover(path, cover)?,
-            Node::Shown | Node::Granted { writable: false } => self.of_host(path, READ_ONLY)?,
+            Node::Alias(source) => copy_tree(&self.root, from_root(source), READ_ONLY)?,
+            Node::Shown | Node::Socket | Node::Granted { writable: false } => self.of_host(path, READ_ONLY)?,
             Node::Granted { writable: true } if self.previewed => self.throwaway(path)?,
             Node::Granted { writable: true } => self.of_host(path, INERT)?,
             // A cache that cannot be layered, as on some network file systems, starts cold.

@@ -1,0 +1,166 @@
+//! The supervisor's side: it starts the proxy when the first listener arrives, and hears of its refusals.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::net::SendFlags;
+use toprope_egress::trust::Authority;
+use toprope_egress::{Access, Denial, Destination, Event, Proxy, Setup, Stage, parse_host};
+
+use super::Target;
+use super::trust::{Files, Trust};
+use crate::channel::{self, Message, Reporter};
+use crate::error::{Failure, Step};
+use crate::{Error, Job, Refusal};
+
+/// The keeper stops answering when the command ends.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Outside<'a> {
+    access: &'a Access,
+    job: Job<'a>,
+    link: Arc<Mutex<UnixStream>>,
+    trust: Option<Trust>,
+    files: Option<Files>,
+    authority: Option<Authority>,
+    /// With the end of a socket on which its refusals arrive.
+    proxy: Option<(Proxy, UnixStream)>,
+}
+
+impl<'a> Outside<'a> {
+    pub(super) fn new(
+        access: &'a Access,
+        job: &Job<'a>,
+        link: UnixStream,
+        trust: Option<Trust>,
+    ) -> Result<Self, Failure> {
+        link.set_read_timeout(Some(PATIENCE)).step("make a socket")?;
+        Ok(Self {
+            access,
+            job: *job,
+            link: Arc::new(Mutex::new(link)),
+            trust,
+            files: None,
+            authority: None,
+            proxy: None,
+        })
+    }
+
+    /// Does, while init builds the jail, what must not be in its memory. The command starts only after `fill_trust`.
+    pub fn begin(&mut self) -> Result<(), Failure> {
+        self.authority = self.access.opens_tls.then(Authority::new).transpose().step("make a certificate authority")?;
+        self.files = self.trust.as_ref().map(|trust| trust.files(self.authority.as_ref())).transpose()?;
+        if self.files.is_none() { self.publish() } else { Ok(()) }
+    }
+
+    /// After an error the run must end.
+    pub fn handle(&mut self, message: Message, file: Option<OwnedFd>) -> Result<(), Error> {
+        match (message, file) {
+            (Message::AwaitsTrust, Some(root)) => Ok(self.fill_trust(&root)?),
+            (Message::Listening(target), Some(listener)) => self.listen(listener, target).map_err(|_| Error::Lost),
+            // The kernel carries a socket's bytes, so its record has no counts.
+            (Message::Dialled(path), _) => {
+                self.access.warden.record(&Event { target: &path, stage: Stage::Allowed }).map_err(|_| Error::Lost)
+            }
+            _ => Err(Error::Lost),
+        }
+    }
+
+    fn fill_trust(&mut self, root: &OwnedFd) -> Result<(), Failure> {
+        let Some(files) = self.files.take() else { return Ok(()) };
+        files.write(root).step("write the trusted certificates")?;
+        let link = self.link.lock().unwrap_or_else(PoisonError::into_inner);
+        rustix::net::send(&*link, &[0], SendFlags::NOSIGNAL).step("reach the jail")?;
+        drop(link);
+        self.publish()
+    }
+
+    fn publish(&mut self) -> Result<(), Failure> {
+        for &port in &self.access.publish {
+            let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+            let listener = bind(port).or_else(|_| bind(0)).step(format_args!("publish port {port}"))?;
+            let address = listener.local_addr().step(format_args!("publish port {port}"))?;
+            let notice = format!("toprope: port {port} is published at http://{address}\n");
+            let _ = rustix::io::write(self.job.streams[2], notice.as_bytes());
+            let link = self.link.clone();
+            self.serve(listener, Destination::Published(port, Arc::new(move |port| dial_inside(&link, port))))?;
+        }
+        Ok(())
+    }
+
+    fn listen(&mut self, listener: OwnedFd, target: Target) -> Result<(), Failure> {
+        let destination = match target {
+            Target::Remote(name, port) => {
+                Destination::Remote(parse_host(&name).ok_or("it is not valid").step("read a host's name")?, port)
+            }
+            Target::HostPort(port) => Destination::HostPort(port),
+        };
+        self.serve(listener.into(), destination)
+    }
+
+    fn serve(&mut self, listener: TcpListener, destination: Destination) -> Result<(), Failure> {
+        let (proxy, _) = match &self.proxy {
+            Some(running) => running,
+            None => {
+                let running = self.start().step("start the proxy")?;
+                self.proxy.insert(running)
+            }
+        };
+        proxy.serve(listener, destination).step("serve a connection")
+    }
+
+    fn start(&mut self) -> io::Result<(Proxy, UnixStream)> {
+        let (heard, told) = UnixStream::pair()?;
+        let reporter = Reporter::new(told);
+        let on_refusal = Box::new(move |action: &str, target: &str, denial: &Denial| {
+            let Denial { rule, reason, remedy } = denial.clone();
+            let refusal = Refusal { action: action.into(), target: target.into(), rule, reason, remedy };
+            let explanation = format!("toprope: {refusal}\n");
+            reporter.send(&Message::Refused(refusal));
+            explanation
+        });
+        let setup = Setup { access: self.access, env: self.job.env, authority: self.authority.take(), on_refusal };
+        Ok((Proxy::start(setup)?, heard))
+    }
+
+    /// Readable when `refusal` has something.
+    pub fn refusals(&self) -> Option<BorrowedFd<'_>> {
+        self.proxy.as_ref().map(|(_, heard)| heard.as_fd())
+    }
+
+    pub fn refusal(&self) -> Option<Refusal> {
+        next_refusal(&self.proxy.as_ref()?.1)
+    }
+
+    /// Ends every connection. Returns the refusals that were not heard yet.
+    pub fn finish(self) -> Vec<Refusal> {
+        let Some((proxy, heard)) = self.proxy else { return Vec::new() };
+        drop(proxy);
+        // What was sent can still be read.
+        let _ = heard.shutdown(std::net::Shutdown::Read);
+        std::iter::from_fn(|| next_refusal(&heard)).collect()
+    }
+}
+
+fn next_refusal(heard: &UnixStream) -> Option<Refusal> {
+    let Ok((Message::Refused(refusal), _)) = channel::receive(heard) else { return None };
+    Some(refusal)
+}
+
+/// Connects to a port of the jail's loopback, with a socket that the keeper made there.
+fn dial_inside(link: &Mutex<UnixStream>, port: u16) -> io::Result<TcpStream> {
+    let dial = |family: i32, address: SocketAddr| -> io::Result<TcpStream> {
+        let link = link.lock().unwrap_or_else(PoisonError::into_inner);
+        rustix::net::send(&*link, &[family as u8], SendFlags::NOSIGNAL)?;
+        let socket = channel::receive(&link)?.1.ok_or(io::ErrorKind::Unsupported)?;
+        drop(link);
+        rustix::net::connect(&socket, &address)?;
+        Ok(socket.into())
+    };
+    dial(libc::AF_INET, (Ipv4Addr::LOCALHOST, port).into())
+        .or_else(|_| dial(libc::AF_INET6, (Ipv6Addr::LOCALHOST, port).into()))
+}
