@@ -12,3 +12,4 @@ mod caches;
 mod grants;
 mod presets;
 mod sources;
+mod ssh;
