@@ -54,7 +54,13 @@ fn a_push_needs_its_own_approval() {
 #[test]
 fn only_gits_commands_reach_only_the_granted_host() {
     let desk = desk();
-    let ssh = |arguments: &str| desk.jailed(HOST, &format!("set -- {arguments}; printf 0000 | sh -c \"$GIT_SSH_COMMAND \\\"\\$@\\\"\" sh \"$@\"")).finish();
+    let ssh = |arguments: &str| {
+        desk.jailed(
+            HOST,
+            &format!("set -- {arguments}; printf 0000 | sh -c \"$GIT_SSH_COMMAND \\\"\\$@\\\"\" sh \"$@\""),
+        )
+        .finish()
+    };
     for arguments in [
         "code.example.test id",
         r#"code.example.test "git-upload-pack 'a'; id; : 'b'""#,

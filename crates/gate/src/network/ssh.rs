@@ -9,7 +9,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::process::{Child, ChildStdin, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::{Arc, Mutex, Once, Weak, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -224,12 +224,11 @@ impl Bridge {
             sessions.insert(id.clone(), Session { child, sent: sent.clone() });
             streams
         };
-        // A master connection that ssh leaves behind may hold this pipe, so nobody waits for its end.
-        let complaint = Arc::new(Mutex::new(Vec::new()));
-        let heard = complaint.clone();
+        // A master connection that ssh leaves behind may hold this pipe, so the wait for its end is short.
+        let (heard, complaint) = mpsc::channel();
         thread::spawn(move || {
             let lines = errors.into_iter().flat_map(|errors| BufReader::new(errors.take(1 << 20)).lines());
-            lines.map_while(Result::ok).for_each(|line| lock(&heard).push(line));
+            lines.map_while(Result::ok).try_for_each(|line| heard.send(line))
         });
         let received =
             writeln!(stream, "ok").and_then(|()| output.map_or(Ok(0), |mut output| io::copy(&mut output, &mut stream)));
@@ -239,7 +238,8 @@ impl Bridge {
                 let _ = child.kill();
             }
             if child.wait()?.code().is_some_and(|code| code != 0) {
-                let said = excerpt(&lock(&complaint).join(" "));
+                let lines = std::iter::from_fn(|| complaint.recv_timeout(Duration::from_secs(1)).ok());
+                let said = excerpt(&lines.collect::<Vec<_>>().join(" "));
                 lock(&warden.problems).push(format!("ssh to {} failed: {said}", call.origin));
             }
         }
