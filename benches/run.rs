@@ -29,9 +29,23 @@ struct Job {
     rounds: usize,
 }
 
-const JOBS: [Job; 5] = [
+const JOBS: [Job; 7] = [
     Job { name: "start-up, small workspace", set_up: |_| {}, reset: None, argv: &["/bin/true"], rounds: 300 },
     Job { name: "start-up, 500 directories", set_up: large_tree, reset: None, argv: &["/bin/true"], rounds: 300 },
+    Job {
+        name: "start-up, toolchains and five caches",
+        set_up: busy_home,
+        reset: None,
+        argv: &["/bin/true"],
+        rounds: 300,
+    },
+    Job {
+        name: "grep 40,000 files",
+        set_up: |world| tree(world, 40_000),
+        reset: None,
+        argv: &["grep", "-rc", "needle", "tree"],
+        rounds: 15,
+    },
     Job {
         name: "grep 4,000 files",
         set_up: large_tree,
@@ -62,13 +76,22 @@ const JOBS: [Job; 5] = [
     },
 ];
 
-/// 4,000 tracked files of 4 kB, in 500 directories that are all near enough to the top to be searched for secrets.
+fn busy_home(world: &mut World) {
+    let tools = ".cargo/bin .rustup .nvm .pyenv .local/bin";
+    world.host(&format!("cd; mkdir -p {tools} .cargo/registry .npm/_cacache .cache/pip .cache/uv .cache/go-build"));
+}
+
 fn large_tree(world: &mut World) {
+    tree(world, 4000);
+}
+
+/// Tracked files of 4 kB, in 500 directories that are all near enough to the top to be searched for secrets.
+fn tree(world: &mut World, files: usize) {
     let content = "a line of source code, with a needle in it, and a little more.\n".repeat(64);
-    for file in 0..4000 {
+    for file in 0..files {
         world.write(format!("tree/{}/{file}.txt", file % 500), format!("{file}\n{content}"));
     }
-    world.host("git add tree; git commit -qm tree");
+    world.host("git add tree; git -c gc.auto=0 commit -qm tree");
     // As in a real checkout, the directories are not seconds old.
     std::thread::sleep(Duration::from_secs(3));
 }
