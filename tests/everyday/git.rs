@@ -190,3 +190,16 @@ fn a_failed_run_names_what_the_workspace_borrows_from_outside() {
     world.jailed(&[], script).finish().says(&["outside/.git/objects", "--read"]).says(&["outside/.env", "--read"]);
     world.jailed(&["--read", "../outside/.git/objects", "--read", "../outside/.env"], script).finish().ok().quiet();
 }
+
+#[test]
+fn an_edited_envrc_is_masked_only_if_it_may_hold_a_secret() {
+    let set_up =
+        "echo 'use flake' >.envrc; git add .; git commit -qm 2; printf 'layout python\\nexport PORT=80\\n' >>.envrc";
+    works(set_up, "git stash -q; cat .envrc; git stash pop -q; cat .envrc", "grep -q layout .envrc");
+
+    for line in ["export API_KEY=hunter2", "# hunter2", "login hunter2", "use vault --password=hunter2"] {
+        let world = World::with_repository(Place::Home);
+        world.write(".envrc", format!("use flake\n{line}\n"));
+        assert!(!world.run(&[], &["cat", ".envrc"]).finish().ok().stdout.contains("hunter2"), "{line}");
+    }
+}

@@ -150,7 +150,8 @@ impl Broker<'_, '_> {
         let seen = self.read_version(entry)?;
         self.vet(GitFile::Config, path, &seen.bytes, edited).map_err(|why| self.refuse(why, "change", path))?;
         if Record::lock(self.record).is_preview() {
-            return Ok(());
+            let objection = Objection::new("jail.secret", "it holds credentials, so a dry run has only a fixed copy");
+            return Err(self.refuse(objection.unless_granted(path), "change", path));
         }
         let handle = paths::open_exact(&self.host, paths::from_root(path))?;
         let real = paths::by_descriptor(&handle);

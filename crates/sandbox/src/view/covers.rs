@@ -162,6 +162,8 @@ impl Plan<'_> {
         }
         let cover = match (!is_served).then(|| toprope_git::file::read(&real, SECRET_SIZE_LIMIT)) {
             None => Some(Cover::Masked { kind: FileKind::Store, content: Vec::new(), keys: Vec::new() }),
+            // It is protected already, and git must be able to stash it.
+            Some(Ok(content)) if real.ends_with(".envrc") && toprope_secrets::is_plain_envrc(&content) => None,
             Some(Ok(content)) => Cover::masked(kind, &content).filter(|_| {
                 !authored_mark(&self.grant.dirs.state, &Sha256::digest(&content)).exists()
                     && !indexes.hold(&real, &content)

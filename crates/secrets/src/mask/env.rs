@@ -32,6 +32,28 @@ pub fn mask(text: &str) -> Masked {
     masked
 }
 
+/// Whether an `.envrc` has only direnv's own commands, with plain arguments, and settings that need no mask.
+pub fn is_plain_envrc(content: &[u8]) -> bool {
+    const COMMANDS: [&str; 9] = [
+        "use",
+        "layout",
+        "dotenv",
+        "dotenv_if_exists",
+        "source_env",
+        "source_env_if_exists",
+        "source_up",
+        "watch_file",
+        "PATH_add",
+    ];
+    let is_plain = |line: &str| {
+        let is_command = line.split_whitespace().next().is_none_or(|word| COMMANDS.contains(&word));
+        let is_words = line.chars().all(|c| c.is_ascii_alphanumeric() || " \t._/#-".contains(c));
+        let is_setting = || !line.contains('#') && mask(line).content.ends_with(format!("\n{line}\n").as_bytes());
+        (is_command && is_words && !looks_random(line) && find_token(line).is_none()) || is_setting()
+    };
+    str::from_utf8(content).is_ok_and(|text| text.trim_start_matches('\u{feff}').lines().map(str::trim).all(is_plain))
+}
+
 /// Takes one line off `rest`, or as many as its value spans.
 fn next_assignment<'a>(rest: &mut &'a str) -> Option<Assignment<'a>> {
     let start = rest.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');

@@ -7,6 +7,8 @@ mod value;
 
 use crate::{FileKind, credentials};
 
+pub use env::is_plain_envrc;
+
 /// What stands in place of a masked value. It needs no quoting in a shell, a URL or a host name.
 pub const MASK: &str = "toprope-masked";
 

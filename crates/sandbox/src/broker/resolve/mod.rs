@@ -3,211 +3,29 @@
 //! The broker then judges the place that the descriptor really is, and acts through the same descriptor.
 //! Nothing in the jail can move it in between, because moves also wait for the broker.
 
-use std::cell::Cell;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+mod entry;
+mod names;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 
 use bstr::ByteSlice;
-use rustix::fs::{
-    AtFlags, CWD, FileType, FlockOperation, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, Stat, StatxFlags,
-};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags};
 use rustix::io::{Errno, Result};
 
-use toprope_policy::grant::beneath;
+pub use entry::{Entry, Object, Place};
+pub use names::{Names, Process, is_deleted, process_of, same_mount};
 
 use super::call::{At, Subject};
 use super::caller::Caller;
-use super::git;
 use crate::paths::{self, Inode, MOST_LINKS};
-use crate::view::BLIND;
 
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const DIRECTORY: OFlags = HANDLE.union(OFlags::DIRECTORY);
 
-/// A name in a directory.
-pub struct Entry {
-    pub dir: OwnedFd,
-    /// One component, which may be `.` or `..`.
-    pub name: Vec<u8>,
-    /// The path ended with a slash, so it must be a directory.
-    pub slash: bool,
-    /// Where it is in the jail, through no link.
-    pub path: PathBuf,
-    /// What is there now.
-    pub stat: Option<Stat>,
-}
-
-impl Entry {
-    /// The entry at `path`, which must lead through no link.
-    pub fn at(path: &Path) -> Result<Self> {
-        let (dir, name) = path.parent().zip(path.file_name()).ok_or(Errno::BUSY)?;
-        Self::new(paths::open_exact(CWD, dir)?, dir, name.as_encoded_bytes(), false)
-    }
-
-    pub fn new(dir: OwnedFd, dir_path: &Path, name: &[u8], slash: bool) -> Result<Self> {
-        Self::unseen(dir, dir_path, name, slash).look()
-    }
-
-    fn unseen(dir: OwnedFd, dir_path: &Path, name: &[u8], slash: bool) -> Self {
-        let path = match name {
-            b"." | b".." => paths::tidy(&dir_path.join(paths::of(name))),
-            _ => dir_path.join(paths::of(name)),
-        };
-        Self { dir, name: name.to_owned(), slash, path: as_granted(path), stat: None }
-    }
-
-    /// Finds out what is there.
-    pub fn look(self) -> Result<Self> {
-        match rustix::fs::statat(&self.dir, &self.name, AtFlags::SYMLINK_NOFOLLOW) {
-            Err(Errno::NOENT) => Ok(Self { stat: None, ..self }),
-            other => Ok(Self { stat: Some(other?), ..self }),
-        }
-    }
-
-    pub fn kind(&self) -> Option<FileType> {
-        self.stat.as_ref().map(paths::kind)
-    }
-
-    pub fn is_directory(&self) -> bool {
-        self.kind() == Some(FileType::Directory)
-    }
-
-    /// It is `.` or `..`, which no call can make, move or remove.
-    pub fn is_dots(&self) -> bool {
-        matches!(self.name.as_slice(), b"." | b"..")
-    }
-
-    /// It is a link in /proc. A process may search its own such directory, though nobody may change it.
-    pub fn is_descriptor(&self) -> bool {
-        self.path.starts_with("/proc") && self.kind() == Some(FileType::Symlink)
-    }
-
-    /// The name as the caller wrote it, so that the kernel gives the same errors.
-    pub fn written(&self) -> Vec<u8> {
-        [self.name.as_slice(), if self.slash { b"/" } else { b"" }].concat()
-    }
-
-    pub fn object(&self) -> Result<Object> {
-        let flags = if self.slash { DIRECTORY } else { HANDLE } | OFlags::NOFOLLOW;
-        let file = rustix::fs::openat(&self.dir, &self.name, flags, Mode::empty())?;
-        Ok(Object { stat: rustix::fs::fstat(&file)?, file, path: Some(self.path.clone()) })
-    }
-}
-
-/// An existing file.
-pub struct Object {
-    pub file: OwnedFd,
-    pub stat: Stat,
-    /// `None` if the jail has no name for it: it is deleted, a pipe, or a stream from outside.
-    pub path: Option<PathBuf>,
-}
-
-/// Where a path ends.
-pub enum Place {
-    Entry(Entry),
-    /// At an open file, through a link in /proc.
-    Object(Object),
-}
-
-impl Place {
-    pub fn object(self) -> Result<Object> {
-        match self {
-            Self::Entry(entry) => entry.object(),
-            Self::Object(object) => Ok(object),
-        }
-    }
-}
-
 enum Link {
     Text(Vec<u8>),
     Open(OwnedFd),
-}
-
-/// Whether the kernel's name for an open file says that the file no longer has it.
-pub fn is_deleted(name: &Path) -> bool {
-    paths::bytes(name).ends_with(b" (deleted)")
-}
-
-/// Fails as the kernel would, so that the caller falls back to copying before anything is judged or recorded.
-pub fn same_mount(a: impl AsFd, b: impl AsFd) -> Result<()> {
-    let mount = |file| rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).map(|stat| stat.stx_mnt_id);
-    if mount(a.as_fd())? == mount(b.as_fd())? { Ok(()) } else { Err(Errno::XDEV) }
-}
-
-/// The path that the grant and the journal know a file by.
-fn as_granted(path: PathBuf) -> PathBuf {
-    beneath(&path, Path::new(BLIND)).map(|rest| Path::new("/").join(rest)).unwrap_or(path)
-}
-
-#[derive(PartialEq, Eq)]
-pub enum Process {
-    Broker,
-    Commands,
-}
-
-/// Whose directory in /proc holds `path`, if anyone's.
-pub fn process_of(path: &Path) -> Option<Process> {
-    let number: u32 = path.strip_prefix("/proc").ok()?.iter().next()?.to_str()?.parse().ok()?;
-    let is_commands = paths::lstat(Path::new(&format!("/proc/self/task/{number}"))).err() == Some(Errno::NOENT);
-    Some(if is_commands { Process::Commands } else { Process::Broker })
-}
-
-/// Tells the paths of the broker's own descriptors.
-pub struct Names {
-    descriptors: OwnedFd,
-    /// Whether git would load a file depends on the entries around it, which another run's broker may be changing.
-    /// So brokers take turns, by a lock on this, from when they meet such a name until the call is done.
-    turns: OwnedFd,
-    has_turn: Cell<bool>,
-}
-
-impl Names {
-    pub fn new(turns: OwnedFd) -> Result<Self> {
-        let descriptors = rustix::fs::openat(CWD, "/proc/self/fd", DIRECTORY, Mode::empty())?;
-        Ok(Self { descriptors, turns, has_turn: Cell::new(false) })
-    }
-
-    /// Returns whether it had to wait for the turn, so that what was seen before may be stale.
-    pub fn take_turn_for(&self, name: &Path) -> Result<bool> {
-        if self.has_turn.get() || !git::is_pivotal(name) {
-            return Ok(false);
-        }
-        rustix::fs::flock(&self.turns, FlockOperation::LockExclusive)?;
-        self.has_turn.set(true);
-        Ok(true)
-    }
-
-    pub fn end_turn(&self) {
-        if self.has_turn.take() {
-            let _ = rustix::fs::flock(&self.turns, FlockOperation::Unlock);
-        }
-    }
-
-    pub fn of(&self, file: impl AsFd) -> Result<PathBuf> {
-        let number = rustix::path::DecInt::new(file.as_fd().as_raw_fd());
-        let text = rustix::fs::readlinkat(&self.descriptors, number, Vec::with_capacity(256))?;
-        Ok(paths::of(text.as_bytes()).to_owned())
-    }
-
-    /// The kernel also gives names to deleted files and to those on the host's mounts, so a name
-    /// counts only if the same file is there in the jail.
-    pub fn object(&self, file: OwnedFd) -> Result<Object> {
-        let (stat, path) = (rustix::fs::fstat(&file)?, self.of(&file)?);
-        if self.take_turn_for(&path)? {
-            return self.object(file);
-        }
-        let is_there = match paths::lstat(&path) {
-            _ if path.is_relative() => false,
-            Ok(there) => Inode::of(&there) == Inode::of(&stat),
-            // A directory on the way is closed. The name still holds if the file is on the same mount as that.
-            Err(Errno::ACCESS) if !is_deleted(&path) => {
-                let closed = path.ancestors().find_map(|dir| paths::open_exact(CWD, dir).ok());
-                closed.is_some_and(|dir| same_mount(dir, &file).is_ok())
-            }
-            Err(_) => false,
-        };
-        Ok(Object { file, stat, path: is_there.then(|| as_granted(path)) })
-    }
 }
 
 /// One resolution.
