@@ -32,7 +32,7 @@ const FORMATS: &[Format] = &[
     format("age secret key", &["AGE-SECRET-KEY-1"], "", 50),
     format("Anthropic API key", &["sk-ant-"], "-_", 24),
     format("AWS access key", &["AKIA", "ASIA"], "", 16),
-    format("crates.io token", &["cio"], "", 32),
+    format("Cargo registry token", &["cio"], "", 32),
     format("DigitalOcean token", &["dop_v1_", "doo_v1_", "dor_v1_"], "", 64),
     format("Docker token", &["dckr_pat_", "dckr_oat_"], "-_", 24),
     format("GitHub token", &["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], "", 30),
