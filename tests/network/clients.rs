@@ -24,6 +24,14 @@ fn node_and_npm() {
 }
 
 #[test]
+fn an_authority_that_only_one_tools_variable_names_is_trusted_inside() {
+    let lab = Lab::new(WITH_SECRET);
+    let mut command = lab.jailed("--secret token", "node -e 'fetch(\"https://b.example.test\")'");
+    assert!(!command.env_remove("SSL_CERT_FILE").finish().success());
+    command.env("NODE_EXTRA_CA_CERTS", lab.dir.join("ca.pem")).finish().ok().quiet();
+}
+
+#[test]
 fn pip_and_uv() {
     let lab = Lab::new(WITH_SECRET);
     lab.world.install(find_program("uv").expect("uv is needed"), lab.world.root.join("bin/uv"));

@@ -48,12 +48,16 @@ impl Roots {
         }
     }
 
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::System(path) => Some(path),
+            Self::Callers(path) => Some(path),
+            Self::Missing => None,
+        }
+    }
+
     pub fn read(&self) -> io::Result<Certificates> {
-        let path = match self {
-            Self::System(path) => path,
-            Self::Callers(path) => path.as_path(),
-            Self::Missing => return Ok(Certificates::default()),
-        };
+        let Some(path) = self.path() else { return Ok(Certificates::default()) };
         let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
         Ok(Certificates::among(&std::fs::read(path).map_err(named)?))
     }
@@ -66,12 +70,17 @@ pub struct Certificates(Vec<u8>);
 impl Certificates {
     fn among(text: &[u8]) -> Self {
         let mut found = Self(Vec::with_capacity(text.len() + 1024));
-        bodies(text).for_each(|body| found.push(body));
+        found.extend(text);
         found
     }
 
     fn push(&mut self, body: &[u8]) {
         [BEGIN, b"\n", body, b"\n", END, b"\n"].iter().for_each(|part| self.0.extend_from_slice(part));
+    }
+
+    /// Adds the certificates among `text`.
+    pub fn extend(&mut self, text: &[u8]) {
+        bodies(text).for_each(|body| self.push(body));
     }
 
     pub fn add(&mut self, authority: &Authority) {

@@ -1,5 +1,6 @@
 //! Makes the jail's clients trust the caller's roots and the run's own authority.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
@@ -19,6 +20,8 @@ use crate::view::{Node, View};
 const BUNDLE: &str = "/.trust/roots.pem";
 const JAVA_STORE: &str = "/.trust/cacerts";
 
+const SIZE_LIMIT: usize = 16 << 20;
+
 const NODE_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
 const VARIABLES: [&str; 12] = [
     NODE_VARIABLE,
@@ -37,6 +40,8 @@ const VARIABLES: [&str; 12] = [
 
 pub struct Trust {
     roots: Roots,
+    /// Other files that the caller's variables name. Tools inside trust them, and the proxy does not.
+    others: BTreeSet<PathBuf>,
     has_java: bool,
 }
 
@@ -49,7 +54,9 @@ impl Trust {
     /// `None` if the system's own files will do.
     pub fn plan(access: &Access, env: &Variables, view: &mut View, variables: &mut Variables) -> Option<Self> {
         let roots = Roots::locate(env);
-        if !access.opens_tls && !matches!(roots, Roots::Callers(_)) {
+        let named = VARIABLES.iter().filter_map(|name| env.get(OsStr::new(name))).map(PathBuf::from);
+        let others: BTreeSet<_> = named.filter(|path| Some(path.as_path()) != roots.path()).collect();
+        if !access.opens_tls && others.is_empty() && !matches!(roots, Roots::Callers(_)) {
             if let Roots::System(path) = roots {
                 // Node has roots of its own, without those that a company added to the system's.
                 variables.entry(NODE_VARIABLE.into()).or_insert_with(|| path.into());
@@ -64,12 +71,15 @@ impl Trust {
         let is_installed = |store: &PathBuf| matches!(view.enclosing(store), Some((_, Node::Shown)));
         let stores: Vec<_> = java_stores(variables).filter(is_installed).collect();
         stores.iter().for_each(|store| view.set(store, Node::Alias(JAVA_STORE.into())));
-        Some(Self { roots, has_java: !stores.is_empty() })
+        Some(Self { roots, others, has_java: !stores.is_empty() })
     }
 
     pub fn files(&self, authority: Option<&Authority>) -> Result<Files, Failure> {
         let read = self.roots.read().step("read the trusted certificates");
         let mut certificates = read.map_err(|failure| failure.advise("Correct SSL_CERT_FILE, or unset it"))?;
+        // A file that cannot be read troubles only its own tool on the host, too.
+        let others = self.others.iter().filter_map(|path| toprope_git::file::read(path, SIZE_LIMIT).ok());
+        others.for_each(|text| certificates.extend(&text));
         authority.iter().for_each(|authority| certificates.add(authority));
         Ok(Files { java_store: if self.has_java { certificates.java_store() } else { Vec::new() }, certificates })
     }
