@@ -58,7 +58,8 @@ fn contenders(lab: &Lab) -> Vec<Contender> {
         all.push(Contender { name: "nono, tunnelled", prefix, url: tunnelled });
     }
     if let Some(srt) = find_program("srt") {
-        let settings = r#"{"network": {"allowedDomains": ["b.example.test"], "deniedDomains": []},
+        // It takes an address of its own machine, as the servers have, only if that is listed too.
+        let settings = r#"{"network": {"allowedDomains": ["b.example.test", "203.0.113.1"], "deniedDomains": []},
                            "filesystem": {"denyRead": [], "allowWrite": [], "denyWrite": []}}"#;
         lab.world.write("srt.json", settings);
         // It needs socat and ripgrep.
