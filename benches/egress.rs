@@ -16,8 +16,8 @@ use std::time::Duration;
 use common::{Place, Run, World, find_program};
 use lab::{Lab, WITH_SECRET};
 
-const CONNECTIONS: u32 = 300;
-const MEBIBYTES: u32 = 512;
+const CONNECTIONS: u32 = 100;
+const MEBIBYTES: u32 = 256;
 
 struct Contender {
     name: &'static str,
