@@ -1,6 +1,6 @@
 //! Real clients, with no settings of their own, through a tunnel (`b`) and through opened TLS (`a`).
 
-use crate::common::{Run, find_program};
+use crate::common::{Run, fetched, find_program};
 use crate::lab::{Lab, TOKEN, WITH_SECRET};
 
 /// Runs `script` with `$URL` at each origin, and expects it to fetch `path` there.
@@ -34,7 +34,7 @@ fn an_authority_that_only_one_tools_variable_names_is_trusted_inside() {
 #[test]
 fn pip_and_uv() {
     let lab = Lab::new(WITH_SECRET);
-    lab.world.install(find_program("uv").expect("uv is needed"), lab.world.root.join("bin/uv"));
+    lab.world.install(find_program("uv").unwrap_or_else(|| fetched("python/uv/bin/uv")), lab.world.root.join("bin/uv"));
     let wheel = "tiny-1-py3-none-any.whl";
     serve(&lab, "simple/tiny/index.html", &format!("<a href='/{wheel}'>{wheel}</a>"));
     serve(&lab, "tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n");
