@@ -1,9 +1,11 @@
 //! The command line. Each command is a thin front end to the gate, and decides nothing itself.
 
 mod approvals;
+mod audit;
 mod check;
 mod grants;
 mod held;
+mod log;
 mod options;
 mod output;
 mod policy;
@@ -37,6 +39,10 @@ enum Command {
     Undo(undo::revert::Args),
     /// Hold a run, a turn or a session to a contract, and roll it back if it fails
     Verify(undo::verify::Args),
+    /// Show what was decided and run, and why
+    Log(Box<log::Args>),
+    /// Check or sign the audit log
+    Audit(audit::Args),
     /// List the requests and held changes that wait for an approval
     Approvals(approvals::ListArgs),
     /// Approve a waiting request, so that its retry passes, or apply held changes
@@ -60,6 +66,8 @@ fn main() -> ExitCode {
         Command::Diff(args) => undo::diff::main(args),
         Command::Undo(args) => undo::revert::main(args),
         Command::Verify(args) => undo::verify::main(args),
+        Command::Log(args) => log::main(*args),
+        Command::Audit(args) => audit::main(args),
         Command::Approvals(args) => approvals::list(args),
         Command::Approve(args) => approvals::approve(args),
         Command::Deny(args) => approvals::deny(args),

@@ -85,6 +85,12 @@ impl From<Refusal> for Failure {
     }
 }
 
+impl From<toprope_audit::Error> for Failure {
+    fn from(error: toprope_audit::Error) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
 impl From<InvalidRequest> for Failure {
     fn from(error: InvalidRequest) -> Self {
         Self::Invalid(error.to_string())

@@ -1,4 +1,4 @@
-//! What recording costs as the log grows, and how long a million records take to verify.
+//! What recording costs as the log grows, and how long a million records take to verify and to search.
 //!
 //! `cargo bench -p toprope-audit`
 
@@ -33,5 +33,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let verification = Log::open(dir.path())?.verify()?;
     assert_eq!(verification.fault, None);
     println!("verify {} records: {:.2?}", verification.records, start.elapsed());
+    let start = Instant::now();
+    assert_eq!(Log::open(dir.path())?.scan(0, r#""toolCallId":"absent""#)?.read()?, None);
+    println!("search them for an id: {:.2?}", start.elapsed());
     Ok(())
 }

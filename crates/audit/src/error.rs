@@ -13,6 +13,10 @@ pub enum Error {
     Encode(#[from] serde_json::Error),
     #[error("{0} is not an audit record that this version can read")]
     Unreadable(Place),
+    #[error("{0} is not a checkpoint that this version can read")]
+    NotACheckpoint(Place),
+    #[error("{0:?} is not an Ed25519 key in PKCS #8 DER form")]
+    NotAKey(PathBuf),
 }
 
 impl Error {

@@ -2,7 +2,7 @@
 
 use crate::chain::{Line, Link};
 use crate::read::Lines;
-use crate::{Error, Log, Place};
+use crate::{Checkpoint, Error, Log, Place};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verification {
@@ -36,24 +36,46 @@ pub enum FaultKind {
     CutOff { missing: u64 },
     #[error("the log ends here, and the head file that says where it should end is missing")]
     NoHead,
+    #[error("this is not the record that a checkpoint signed, so the log was rewritten at or before it")]
+    Rewritten,
+    #[error("the log ends here, but a checkpoint signed record {signed}")]
+    ShortOfCheckpoint { signed: u64 },
 }
 
 impl Log {
     /// Checks every record, and stops at the first fault.
     pub fn verify(&self) -> Result<Verification, Error> {
+        self.verify_against(&[])
+    }
+
+    /// Also checks that the log holds the records that `checkpoints` name. Their signatures are the caller's to check.
+    pub fn verify_against(&self, checkpoints: &[Checkpoint]) -> Result<Verification, Error> {
+        Ok(self.walk(checkpoints)?.0)
+    }
+
+    /// The verification, and the last sound record.
+    pub(crate) fn walk(&self, checkpoints: &[Checkpoint]) -> Result<(Verification, Link), Error> {
+        let mut ahead: Vec<_> = checkpoints.iter().filter(|checkpoint| checkpoint.seq > 0).collect();
+        ahead.sort_by_key(|checkpoint| std::cmp::Reverse(checkpoint.seq));
         let mut lines = Lines::of(self)?;
         let mut last = Link::ORIGIN;
         let kind = loop {
             if !lines.advance()? {
-                break check_end(last, lines.head);
+                let short = ahead.first().map(|checkpoint| FaultKind::ShortOfCheckpoint { signed: checkpoint.seq });
+                break check_end(last, lines.head).or(short);
             }
-            match check_line(&lines.line, last, lines.head) {
-                Ok(link) => last = link,
+            let link = match check_line(&lines.line, last, lines.head) {
+                Ok(link) => link,
                 Err(kind) => break Some(kind),
+            };
+            let mut due = std::iter::from_fn(|| ahead.pop_if(|checkpoint| checkpoint.seq == link.seq));
+            if due.any(|checkpoint| checkpoint.hash.as_bytes() != link.hash) {
+                break Some(FaultKind::Rewritten);
             }
+            last = link;
         };
         let fault = kind.map(|kind| Fault { place: lines.place, kind });
-        Ok(Verification { records: last.seq, torn_bytes: lines.torn_bytes, fault })
+        Ok((Verification { records: last.seq, torn_bytes: lines.torn_bytes, fault }, last))
     }
 }
 

@@ -1,7 +1,7 @@
 //! From a decision to a ticket, by way of a person where one is needed.
 
 use serde_json::json;
-use toprope_audit::{Call, Log, Permission, Record, Timestamp};
+use toprope_audit::{Call, Log, Permission, Timestamp};
 use toprope_policy::request::InvalidRequest;
 use toprope_policy::tool::Tool;
 use toprope_policy::{Action, Decision, Request, Verdict};
@@ -100,14 +100,15 @@ impl Gate {
             _ => self.target(&request).and_then(|target| Ok((target, self.approval(&request, &decision, approver)?))),
         };
         let outcome = outcome.and_then(|found| self.note_influence(&request).map(|()| found).map_err(Refusal::from));
-        record(
-            &log,
+        let mut permission = permission(
             &call,
             &request,
             &decision,
             self.directory(&request).to_string_lossy().as_ref(),
             outcome.as_ref().map(|(_, approved)| approved.as_ref()),
-        )?;
+        );
+        permission.extra.extend(self.circumstances(&decision, outcome.as_ref().ok().map(|(target, _)| target)));
+        crate::trail::write(&log, permission, &decision)?;
         let (target, _) = outcome?;
         Ok(Ticket::new(request, decision, target, call, log))
     }
@@ -179,6 +180,16 @@ pub(crate) fn record(
     cwd: &str,
     outcome: Result<Option<&Approved>, &Refusal>,
 ) -> Result<(), Error> {
+    crate::trail::write(log, permission(call, request, decision, cwd, outcome), decision)
+}
+
+fn permission(
+    call: &Call,
+    request: &Request,
+    decision: &Decision,
+    cwd: &str,
+    outcome: Result<Option<&Approved>, &Refusal>,
+) -> Permission {
     let approved = outcome.ok().flatten();
     let (verdict, reason, waiting) = match outcome {
         Ok(None) | Err(Refusal::Denied(_) | Refusal::NotFound(_) | Refusal::NoDirectory(_)) => {
@@ -194,6 +205,7 @@ pub(crate) fn record(
     let fields = [
         ("request", json!(excerpt(&request.summary()))),
         ("cwd", json!(cwd)),
+        ("pid", json!(std::process::id())),
         ("actor", json!(request.actor.as_deref().map(excerpt))),
         ("verdict", json!(decision.verdict)),
         ("rule", json!(decision.rule)),
@@ -207,13 +219,5 @@ pub(crate) fn record(
     let extra =
         fields.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.to_owned(), value)).collect();
     let (mode, created_at) = (decision.mode.to_string(), Timestamp::now());
-    log.append(&Record::Permission(Permission {
-        call: call.clone(),
-        mode,
-        decision: verdict.to_string(),
-        reason,
-        created_at,
-        extra,
-    }))?;
-    Ok(())
+    Permission { call: call.clone(), mode, decision: verdict.to_string(), reason, created_at, extra }
 }

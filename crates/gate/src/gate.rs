@@ -9,6 +9,7 @@ use crate::approval::{InForce, Ledger, fingerprint};
 use crate::machine::Machine;
 use crate::setup::{Setup, Sources, piped_policy};
 use crate::store::Stored;
+use crate::trail::PolicyHash;
 use crate::{Error, Options};
 
 /// Decides and authorises the requests of one workspace.
@@ -20,6 +21,7 @@ pub struct Gate {
     sources: Sources,
     cwd: PathBuf,
     pub(crate) policy: Policy,
+    pub(crate) policy_hash: PolicyHash,
     pub(crate) machine: Machine,
     pub(crate) project: Option<String>,
     pub(crate) grants: InForce,
@@ -34,12 +36,13 @@ impl Gate {
     }
 
     fn load(options: Options, current: PathBuf, piped: Option<String>) -> Result<Self, Error> {
-        let Setup { policy, machine, cwd, project, mut sources } = Setup::new(&options, &current, piped.as_deref())?;
+        let Setup { policy, policy_hash, machine, cwd, project, mut sources } =
+            Setup::new(&options, &current, piped.as_deref())?;
         crate::secrets::learn(&policy, &machine.search_path);
         let state = &policy.dirs().state;
         let ledger = if sources.watch(&Ledger::path(state))? { Ledger::load(state)? } else { Ledger::default() };
         let grants = InForce::new(ledger, &policy);
-        Ok(Self { options, current, piped, sources, cwd, policy, machine, project, grants })
+        Ok(Self { options, current, piped, sources, cwd, policy, policy_hash, machine, project, grants })
     }
 
     /// Reads the policy and the grants again if they have changed. After an error, act on no decision until it succeeds.

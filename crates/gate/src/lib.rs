@@ -28,6 +28,7 @@ mod setup;
 mod store;
 mod text;
 mod ticket;
+mod trail;
 pub mod trust;
 pub mod verify;
 

@@ -15,6 +15,7 @@ use crate::Error;
 use crate::files::{self, Stamp};
 use crate::machine::{Machine, resolve};
 use crate::store::Stored;
+use crate::trail::PolicyHash;
 use crate::trust::{PROJECT_FILE, Trusted};
 
 /// How to open a [`Gate`](crate::Gate). The default takes everything from this process's environment.
@@ -84,6 +85,7 @@ impl Sources {
 /// Everything that opening a gate works out.
 pub(crate) struct Setup {
     pub policy: Policy,
+    pub policy_hash: PolicyHash,
     pub machine: Machine,
     /// Where a request starts unless it says otherwise.
     pub cwd: PathBuf,
@@ -106,6 +108,7 @@ impl Setup {
         let mut machine = Machine::new(workspace.clone(), dirs.clone(), search_path);
         let mut policy = Policy::new(workspace.clone(), git_dirs, dirs.clone());
         let mut sources = Sources::default();
+        let mut policy_hash = PolicyHash::default();
 
         let managed_dir = options.managed.parent().unwrap_or(Path::new("/"));
         let has_managed = sources.watch(managed_dir)?;
@@ -118,6 +121,7 @@ impl Setup {
             for path in program_files(&dir.join("programs"), &mut sources)? {
                 let text = sources.optional(&path)?.unwrap_or_default();
                 policy.add_programs(&path, &text)?;
+                policy_hash.add(None, &text);
                 policy.guard(machine.resolve(&path, true).path);
             }
         }
@@ -131,6 +135,7 @@ impl Setup {
         for (layer, path) in layers {
             if let Some(text) = sources.optional(&path)? {
                 policy.add_layer(layer, &path, &text, &machine)?;
+                policy_hash.add(Some(layer), &text);
                 policy.guard(machine.resolve(&path, true).path);
             }
         }
@@ -147,6 +152,7 @@ impl Setup {
             sources.watch(&Trusted::path(&dirs.state))?;
             let trusted = Trusted::load(&dirs.state)?.holds(&workspace, text);
             policy.add_layer(Layer::Project { trusted }, &path, text, &machine)?;
+            policy_hash.add(Some(Layer::Project { trusted }), text);
         }
         if let Some(named) = &options.policy {
             let path = current.join(named);
@@ -157,6 +163,7 @@ impl Setup {
                     .ok_or_else(|| Error::io("read the policy", named)(io::ErrorKind::NotFound.into()))?,
             };
             policy.add_layer(Layer::Option, named, &text, &machine)?;
+            policy_hash.add(Some(Layer::Option), &text);
             policy.guard(machine.resolve(&path, true).path);
         }
 
@@ -167,7 +174,7 @@ impl Setup {
         policy.add_overrides(&overrides, &machine)?;
         machine.distrust(policy.writable());
         let cwd = if beneath(current, &workspace).is_some() { current.to_owned() } else { workspace };
-        Ok(Self { policy, machine, cwd, project, sources })
+        Ok(Self { policy, policy_hash, machine, cwd, project, sources })
     }
 }
 

@@ -124,6 +124,9 @@ pub struct Summary {
     /// Append-only files that the run rewrote. They have been put back.
     #[serde(with = "crate::format::paths")]
     pub rolled_back: Vec<PathBuf>,
+    /// The first of the changed paths, for whoever seals the run. They are not stored here.
+    #[serde(skip)]
+    pub first_paths: Vec<PathBuf>,
 }
 
 impl Summary {

@@ -16,6 +16,9 @@ use crate::store::{Content, Saver, Store, same_bytes};
 use crate::tree::Tree;
 use crate::undo::git::{self, Role};
 
+/// Changed paths, past which a summary only counts them.
+const MOST_NAMED: usize = 200;
+
 /// Bounds on the new content that is kept, so that a diff can still show it after someone edits the file again.
 const KEPT_FILES: usize = 100;
 const KEPT_FILE_SIZE: u64 = 256 << 10;
@@ -126,6 +129,7 @@ impl Sealer<'_> {
                 (_, None) => summary.deleted += 1,
                 _ => summary.modified += 1,
             }
+            summary.first_paths.extend((summary.changed() <= MOST_NAMED).then(|| change.path.clone()));
         }
         if changes.is_empty() && summary.unsaved.is_empty() && external.is_empty() {
             self.store.remove_run(self.key)?;

@@ -172,6 +172,6 @@ pub(crate) fn record_by_person(
     let decision = if allowed { "allow" } else { "deny" }.to_owned();
     let extra = Fields::from_iter([("approver".to_owned(), person().into())]);
     let record = Permission { call, mode: "ask".into(), decision, reason, created_at: Timestamp::now(), extra };
-    Log::open(state)?.append(&Record::Permission(record))?;
+    Log::open(state)?.append_synced(&Record::Permission(record))?;
     Ok(())
 }

@@ -165,6 +165,7 @@ impl Report {
         let refusal = |refusal: &sandbox::Refusal| json!({"action": refusal.action, "target": excerpt(&refusal.target), "rule": refusal.rule});
         let fields = [
             ("boundary", json!("jail")),
+            ("pid", json!(std::process::id())),
             ("exitStatus", json!(self.exit_status)),
             ("dryRun", json!(self.dry_run.then_some(true))),
             ("error", json!(if let Ending::Failed { error } = &self.ending { Some(error) } else { None })),
@@ -172,6 +173,7 @@ impl Report {
             ("held", json!(self.held)),
             ("heldId", json!(self.held_id)),
             ("changes", json!(self.changes)),
+            ("files", self.changes.iter().flat_map(crate::trail::files).collect()),
         ];
         let is_said = |value: &Value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty());
         fields.into_iter().filter(|(_, value)| is_said(value)).map(|(key, value)| (key.to_owned(), value)).collect()

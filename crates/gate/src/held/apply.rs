@@ -49,13 +49,13 @@ impl Held {
         let paths: Vec<_> = self.changes.iter().map(|change| excerpt(&change.path.to_string_lossy())).collect();
         let mut recorder = gate.recorder(&call, &request)?;
         let (log, started) = (Log::open(state)?, Timestamp::now());
-        log.append(&Record::Permission(Permission {
+        log.append_synced(&Record::Permission(Permission {
             call: call.clone(),
             mode: gate.policy().mode().to_string(),
             decision: "allow".into(),
             reason: format!("approved {}: changes to protected files by {}", self.id, self.command),
             created_at: started,
-            extra: [("approver".into(), json!(person())), ("paths".into(), json!(paths))].into_iter().collect(),
+            extra: crate::trail::own_action([("approver", json!(person())), ("paths", json!(paths))]),
         }))?;
 
         let applied =

@@ -98,7 +98,7 @@ impl Gate {
             decision: "allow".into(),
             reason: reason.into(),
             created_at: started,
-            extra: [("request".into(), json!(excerpt(&request)))].into_iter().collect(),
+            extra: crate::trail::own_action([("request", json!(excerpt(&request)))]),
         }))?;
         let result = history.undo(self.run_info(&call, &request), on_conflict);
         let (error, details) = match &result {

@@ -1,0 +1,131 @@
+//! Signed statements of what the log's newest record was. Appending never makes or reads one.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use ring::rand::SystemRandom;
+use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use serde::{Deserialize, Serialize};
+
+use crate::head::Head;
+use crate::{Error, Fault, Log, Place, Timestamp};
+
+const VERSION: u32 = 1;
+
+/// An Ed25519 key that signs checkpoints.
+pub struct Key(Ed25519KeyPair);
+
+impl Key {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let der = fs::read(path).map_err(Error::at(path))?;
+        Ed25519KeyPair::from_pkcs8_maybe_unchecked(&der).map(Self).map_err(|_| Error::NotAKey(path.to_owned()))
+    }
+
+    /// The public half, in hexadecimal.
+    pub fn signer(&self) -> String {
+        hex::encode(self.0.public_key())
+    }
+}
+
+/// Record `seq` had this hash, which covers every record before it too.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Checkpoint {
+    version: u32,
+    pub seq: u64,
+    pub hash: String,
+    pub created_at: Timestamp,
+    pub signer: String,
+    signature: String,
+}
+
+impl Checkpoint {
+    /// The checkpoints in a file that has one a line.
+    pub fn read_all(path: &Path) -> Result<Vec<(Place, Self)>, Error> {
+        let text = fs::read_to_string(path).map_err(Error::at(path))?;
+        let lines = text.trim_start_matches('\u{feff}').lines().zip(1..).filter(|(text, _)| !text.trim().is_empty());
+        let parse = |(text, line)| {
+            let place = Place { file: path.to_owned(), line };
+            match serde_json::from_str::<Self>(text) {
+                Ok(checkpoint) if checkpoint.version == VERSION => Ok((place, checkpoint)),
+                _ => Err(Error::NotACheckpoint(place)),
+            }
+        };
+        lines.map(parse).collect()
+    }
+
+    /// Whether the key that it names made its signature.
+    pub fn is_intact(&self) -> bool {
+        let (Ok(key), Ok(signature)) = (hex::decode(&self.signer), hex::decode(&self.signature)) else { return false };
+        UnparsedPublicKey::new(&ED25519, key).verify(self.statement().as_bytes(), &signature).is_ok()
+    }
+
+    fn statement(&self) -> String {
+        let Self { version, seq, hash, created_at, .. } = self;
+        format!(
+            "toprope audit checkpoint\n{version}\n{seq}\n{hash}\n{}\n",
+            humantime::format_rfc3339_millis(created_at.0)
+        )
+    }
+}
+
+impl Log {
+    /// Where the log keeps its checkpoints.
+    pub fn checkpoints_path(&self) -> PathBuf {
+        self.dir.join("checkpoints")
+    }
+
+    /// The key that signs unless another is named, made if need be. It lies beside the log's directory, so that a
+    /// copy of the log does not hold it.
+    pub fn own_key(&self) -> Result<Key, Error> {
+        let path = self.dir.with_extension("key");
+        let create = || -> io::Result<()> {
+            let _lock = Head::lock(&self.dir)?;
+            if !path.try_exists()? {
+                let der = Ed25519KeyPair::generate_pkcs8(&SystemRandom::new());
+                replace(&path, der.map_err(|_| io::Error::other("the system gave no random bytes"))?.as_ref())?;
+            }
+            Ok(())
+        };
+        create().map_err(Error::at(&path))?;
+        Key::read(&path)
+    }
+
+    /// Signs the newest record and keeps the checkpoint, if the log is sound and agrees with the `earlier` ones.
+    pub fn checkpoint(&self, key: &Key, earlier: &[Checkpoint]) -> Result<Result<Checkpoint, Fault>, Error> {
+        let (verification, last) = self.walk(earlier)?;
+        if let Some(fault) = verification.fault {
+            return Ok(Err(fault));
+        }
+        let mut checkpoint = Checkpoint {
+            version: VERSION,
+            seq: last.seq,
+            hash: String::from_utf8_lossy(&last.hash).into_owned(),
+            created_at: Timestamp::now(),
+            signer: key.signer(),
+            signature: String::new(),
+        };
+        checkpoint.signature = hex::encode(key.0.sign(checkpoint.statement().as_bytes()));
+        let (path, line) = (self.checkpoints_path(), serde_json::to_string(&checkpoint)? + "\n");
+        let keep = || -> io::Result<()> {
+            let _lock = Head::lock(&self.dir)?;
+            // A checkpoint must not outlast the records that it signs.
+            File::open(self.dir.join(crate::log::CURRENT))?.sync_data()?;
+            let kept = if path.try_exists()? { fs::read_to_string(&path)? } else { String::new() };
+            replace(&path, (kept + &line).as_bytes())
+        };
+        keep().map_err(Error::at(&path))?;
+        Ok(Ok(checkpoint))
+    }
+}
+
+/// Writes a private file whole or not at all. Call it only under the lock.
+fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = path.with_added_extension("new");
+    let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    file.write_all(content)?;
+    file.sync_data()?;
+    fs::rename(draft, path)
+}

@@ -1,0 +1,85 @@
+//! What a `permission` record says of a decision's circumstances, and when it must reach the disk.
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use toprope_audit::{Fields, Log, Permission, Record};
+use toprope_journal::Summary;
+use toprope_policy::{Decision, EffectKind, Layer};
+
+use crate::approval::excerpt;
+use crate::ticket::Target;
+use crate::{Error, Gate};
+
+/// Items of one list, past which a record only counts them.
+const MOST_LISTED: usize = 200;
+
+/// A digest of this version of toprope, which fixes the built-in rules, and of each file of policy.
+#[derive(Clone)]
+pub(crate) struct PolicyHash(Sha256);
+
+impl Default for PolicyHash {
+    fn default() -> Self {
+        Self(Sha256::new_with_prefix(concat!("toprope policy ", env!("CARGO_PKG_VERSION"), "\n")))
+    }
+}
+
+impl PolicyHash {
+    /// A file that describes programs has no layer.
+    pub fn add(&mut self, layer: Option<Layer>, text: &str) {
+        self.0.update(format!("{layer:?} {}\n", text.len()));
+        self.0.update(text);
+    }
+}
+
+impl Gate {
+    /// `target` is `None` if the request was refused.
+    pub(crate) fn circumstances(&self, decision: &Decision, target: Option<&Target>) -> Fields {
+        let effects = decision.effects.iter().filter(|effect| effect.kind != EffectKind::Run);
+        let fields = [
+            ("policyHash", json!(hex::encode(self.policy_hash.0.clone().finalize()))),
+            ("workspace", json!(self.policy.workspace().to_string_lossy())),
+            ("effects", effects.map(|effect| json!({"kind": effect.kind, "target": effect.target})).collect()),
+            ("grant", json!(target.and(decision.grant.as_ref()))),
+            ("boundary", json!(target.map(|launch| if launch.is_some() { "jail" } else { "none" }))),
+        ];
+        fields.into_iter().filter_map(|(key, value)| Some((key.to_owned(), brief(value)?))).collect()
+    }
+}
+
+/// The further fields for something that toprope is about to do itself, and whose outcome it will record.
+pub(crate) fn own_action<const N: usize>(fields: [(&str, Value); N]) -> Fields {
+    let own = [("boundary", json!("toprope")), ("pid", json!(std::process::id()))];
+    fields.into_iter().chain(own).map(|(key, value)| (key.to_owned(), value)).collect()
+}
+
+/// The changed paths that a `tool` record names.
+pub(crate) fn files(changes: &Summary) -> impl Iterator<Item = String> {
+    changes.first_paths.iter().map(|path| excerpt(&path.to_string_lossy()))
+}
+
+/// A value without its secrets, its empty parts and the far ends of its lists.
+fn brief(value: Value) -> Option<Value> {
+    match value {
+        Value::Null => None,
+        Value::String(text) => Some(excerpt(&text).into()),
+        Value::Array(items) => {
+            let more = (items.len() > MOST_LISTED).then(|| json!({"more": items.len() - MOST_LISTED}));
+            let items: Vec<_> = items.into_iter().take(MOST_LISTED).filter_map(brief).chain(more).collect();
+            (!items.is_empty()).then(|| items.into())
+        }
+        Value::Object(fields) => {
+            let fields: Fields = fields.into_iter().filter_map(|(key, value)| Some((key, brief(value)?))).collect();
+            (!fields.is_empty()).then(|| fields.into())
+        }
+        other => Some(other),
+    }
+}
+
+/// Writes the record. That of an approval, or of leave to act elsewhere, will also outlast a power cut.
+pub(crate) fn write(log: &Log, permission: Permission, decision: &Decision) -> Result<(), Error> {
+    let is_external = decision.effects.iter().any(|effect| effect.kind == EffectKind::External);
+    let must_last = permission.decision == "allow" && (is_external || permission.extra.contains_key("approver"));
+    let record = Record::Permission(permission);
+    if must_last { log.append_synced(&record) } else { log.append(&record) }?;
+    Ok(())
+}
