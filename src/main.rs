@@ -11,6 +11,7 @@ mod output;
 mod policy;
 mod run;
 mod secret;
+mod suggest;
 mod trust;
 mod undo;
 

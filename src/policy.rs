@@ -36,6 +36,8 @@ enum Command {
         #[arg(value_name = "AGENT|FILE")]
         sources: Vec<PathBuf>,
     },
+    /// Print a patch for toprope.toml that would allow what is asked about again and again
+    Suggest(PolicyArgs),
     /// Print the JSON Schema of a policy file
     Schema,
 }
@@ -55,6 +57,7 @@ pub fn main(args: Args) -> Outcome {
         }
         Command::Test(args) => return test(&open(&args)?),
         Command::Import { sources } => import(&sources)?,
+        Command::Suggest(args) => crate::suggest::main(&open(&args)?)?,
         Command::Schema => writeln!(io::stdout(), "{:#}", schema())?,
     }
     Ok(ExitCode::SUCCESS)

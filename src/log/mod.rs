@@ -108,10 +108,8 @@ fn newest<'a>(log: &'a Log, filter: &'a Filter, count: usize, view: &mut View) -
         entries.retain(|entry| filter.matches(entry));
         entries.extend(ended.values_mut());
         entries.sort_by_key(|entry| entry.seq());
-        let (older, shown) = {
-            let at = entries.len().saturating_sub(count);
-            entries.split_at_mut(at)
-        };
+        let excess = entries.len().saturating_sub(count);
+        let (older, shown) = entries.split_at_mut(excess);
         let has_more = !older.is_empty();
         if from == 0 || (has_more && is_partial.iter().all(|&seq| seq < shown[0].seq())) {
             older.iter_mut().for_each(|entry| entry.shown = entry.records.len());

@@ -6,6 +6,7 @@
 mod common;
 mod reading;
 mod records;
+mod suggestions;
 mod verifying;
 mod writers;
 

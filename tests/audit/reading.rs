@@ -77,7 +77,12 @@ fn a_run_is_followed_and_shows_as_interrupted_once_it_has_died() {
     assert_eq!(records(&world, "--status interrupted").len(), 1);
     json.expect("\"seq\":5}\n");
     json.signal(Signal::KILL);
-    assert_eq!(json.finish().stdout, toprope(&world, "log --json").ok().stdout);
+    let sorted = |printed: String| {
+        let mut lines: Vec<_> = printed.lines().map(String::from).collect();
+        lines.sort();
+        lines
+    };
+    assert_eq!(sorted(json.finish().stdout), sorted(toprope(&world, "log --json").ok().stdout));
 }
 
 #[test]

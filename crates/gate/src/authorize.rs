@@ -212,6 +212,7 @@ fn permission(
         ("source", json!(decision.source)),
         ("approver", json!(approved.map(|approved| &approved.by))),
         ("approvedFor", json!(approved.map(|approved| format!("{:?}", approved.duration).to_lowercase()))),
+        ("permits", crate::trail::permits(decision)),
         ("approvalId", json!(waiting)),
         ("idempotencyKey", json!(request.idempotency_key.as_deref().map(excerpt))),
         ("ignored", json!(Some(&decision.ignored).filter(|ignored| !ignored.is_empty()))),

@@ -52,6 +52,12 @@ pub(crate) fn own_action<const N: usize>(fields: [(&str, Value); N]) -> Fields {
     fields.into_iter().chain(own).map(|(key, value)| (key.to_owned(), value)).collect()
 }
 
+/// What a lasting approval would save. The policy offers nothing that holds a secret.
+pub(crate) fn permits(decision: &Decision) -> Value {
+    let permits = decision.approvals.iter().filter_map(|approval| approval.remember.as_ref()).take(MOST_LISTED);
+    json!(Some(permits.collect::<Vec<_>>()).filter(|permits| !permits.is_empty()))
+}
+
 /// The changed paths that a `tool` record names.
 pub(crate) fn files(changes: &Summary) -> impl Iterator<Item = String> {
     changes.first_paths.iter().map(|path| excerpt(&path.to_string_lossy()))
