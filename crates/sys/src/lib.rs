@@ -8,6 +8,7 @@ pub mod notify;
 pub mod process;
 pub mod signal;
 pub mod spawn;
+pub mod thread;
 
 use rustix::io::{Errno, Result};
 

@@ -10,7 +10,7 @@ use rustix::thread::UnshareFlags;
 use crate::check;
 
 /// The status of a copy that panicked or could not be made.
-const BROKEN: i32 = 125;
+pub(crate) const BROKEN: i32 = 125;
 
 /// Runs `body` in a copy of this process that is the first of the new `namespaces`. The copy has
 /// only the standard descriptors and those in `keep`, so `body` must use no others that it captures.

@@ -11,7 +11,6 @@ use toprope_sys::notify::{Listener, Trap};
 use super::caller::Caller;
 use super::resolve::Object;
 use super::{Reply, open};
-use crate::error::errno;
 
 /// The kernel's own "a signal came": it runs the handler, and then restarts the call or fails it.
 const ERESTARTSYS: Errno = Errno::from_raw_os_error(512);
@@ -30,7 +29,7 @@ impl Open {
             return Err(Errno::NFILE);
         }
         let answer = move || super::reply(&listener, &trap, self.wait(&listener, &trap), &mut Default::default());
-        std::thread::Builder::new().spawn(answer).map(drop).map_err(errno)
+        toprope_sys::thread::spawn(answer)
     }
 
     /// It polls, since a blocked open could not be given up when the caller is killed or interrupted.

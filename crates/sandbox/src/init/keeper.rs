@@ -24,6 +24,13 @@ use crate::network::Inside;
 use crate::view::View;
 use crate::view::mount::Mounts;
 
+/// The main thread's ends of its channels to the keeper.
+pub struct Link<'a> {
+    pub network: mpsc::Receiver<Result<OwnedFd, Failure>>,
+    pub duties: mpsc::Sender<Duties<'a>>,
+    pub ending: mpsc::Receiver<Ending>,
+}
+
 /// What the keeper is handed once the command has started.
 pub struct Duties<'a> {
     pub command: Pid,

@@ -62,10 +62,14 @@ impl Init<'_> {
         signal::reset(Signal::CHILD);
         let reporter = &Reporter::new(socket);
         let record = &Mutex::new(Record::from(changes));
-        std::thread::scope(|threads| {
-            // Leaving by any other way would wait for a keeper that may never finish.
-            let _exit = ExitOnDrop;
-            let served = self.serve(threads, reporter, record, ledger);
+        let (network_sender, network) = mpsc::channel();
+        let (duties, duties_receiver) = mpsc::channel();
+        let (ending_sender, ending) = mpsc::channel();
+        let keep = move || {
+            keeper::run(self, reporter, record, &network_sender, &duties_receiver, &ending_sender);
+        };
+        let serve = || {
+            let served = self.serve(keeper::Link { network, duties, ending }, reporter, record, ledger);
             // Whoever reads the command's output sees its end only when the last copy closes.
             toprope_sys::process::release(&self.job.streams, reporter.as_fd());
             match served {
@@ -76,27 +80,21 @@ impl Init<'_> {
                 }
                 Err(message) => reporter.send(&message),
             }
-        });
+        };
+        toprope_sys::process::share_one_heap();
+        // Init's exit ends every process in the jail.
+        let Err(error) = toprope_sys::thread::beside_until_exit(keep, serve);
+        reporter.send(&Failure::new("start a thread", error).into());
     }
 
-    fn serve<'scope, 'journal: 'scope>(
-        &'scope self,
-        threads: &'scope std::thread::Scope<'scope, '_>,
-        reporter: &'scope Reporter,
-        record: &'scope Mutex<Record<'journal>>,
+    fn serve<'s>(
+        &'s self,
+        keeper::Link { network, duties, ending }: keeper::Link<'s>,
+        reporter: &'s Reporter,
+        record: &'s Mutex<Record>,
         ledger: Ledger,
     ) -> Result<(Account, Option<OwnedFd>), Message> {
         rustix::process::set_parent_process_death_signal(Some(ORPHANED)).step("follow the supervisor")?;
-        let (network_sender, network) = mpsc::channel();
-        let (duties, duties_receiver) = mpsc::channel();
-        let (ending_sender, ending) = mpsc::channel();
-        toprope_sys::process::share_one_heap();
-        let keeper = std::thread::Builder::new().spawn_scoped(threads, move || {
-            let exit = ExitOnDrop;
-            keeper::run(self, reporter, record, &network_sender, &duties_receiver, &ending_sender);
-            std::mem::forget(exit);
-        });
-        keeper.step("start a thread")?;
         self.map_ids().map_err(|failure| failure.advise(NEEDS_NAMESPACES))?;
         // This process's memory holds the caller's whole environment.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("close init to tracing")?;
@@ -189,14 +187,5 @@ impl Init<'_> {
             spawn::Error::Exec(errno) => Message::ExecFailed(errno.raw_os_error()),
             spawn::Error::Confine(step, errno) => Failure::new(step, errno).into(),
         })
-    }
-}
-
-/// Ends init, and with it every process in the jail.
-struct ExitOnDrop;
-
-impl Drop for ExitOnDrop {
-    fn drop(&mut self) {
-        toprope_sys::process::exit(0);
     }
 }

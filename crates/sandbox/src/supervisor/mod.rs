@@ -15,7 +15,7 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions};
 use rustix::thread::UnshareFlags;
-use toprope_policy::grant::Grant;
+use toprope_policy::grant::{Grant, Rights};
 
 use crate::channel::{self, Account, Message};
 use crate::error::Step;
@@ -90,6 +90,8 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
         signal_mask,
         ids: (rustix::process::geteuid(), rustix::process::getegid()),
     };
+    // A list that another thread was just loading would stay half loaded in the copy.
+    let _ = grant.permits(Rights::WRITE, &grant.workspace.join("."));
     let child = toprope_sys::process::fork_into(NAMESPACES, &keep, || init.run(inits_end, changes, ledger))
         .step("create namespaces")
         .map_err(|failure| failure.advise(init::NEEDS_NAMESPACES))?;
