@@ -115,3 +115,13 @@ fn a_known_value_in_a_url_is_refused_on_its_way_out() {
     assert!(!lab.heard().contains("GET"));
     send("plain").ok();
 }
+
+#[test]
+fn a_known_value_in_a_hosts_name_is_neither_looked_up_nor_repeated() {
+    let lab = Lab::new(&crate::lab::WITH_SECRET.replace("b.example.test", "*.example.test"));
+    let send = |name: &str| lab.run("", &format!("curl -sSf https://{name}.example.test"));
+    let outcome = send(TOKEN).says(&["hard:secret"]);
+    let seen = format!("{outcome} {} {}", lab.heard(), json!(lab.world.audit()));
+    assert!(!seen.lines().any(|line| !line.contains("curl: ") && line.contains(&TOKEN.to_lowercase())), "{seen}");
+    send("plain").ok();
+}

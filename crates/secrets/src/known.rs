@@ -12,6 +12,8 @@ use crate::{Token, find_token};
 
 /// A shorter text turns up by chance, and hiding it there would say what it is.
 const SHORTEST: usize = 6;
+/// A shorter value in lower case may be an ordinary word.
+const SHORTEST_FOLDED: usize = 12;
 
 /// One list for the process, so that no message, record or report can be written without it.
 static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
@@ -26,12 +28,14 @@ pub fn remember(value: &str) {
     }
 }
 
-/// A value as it is, and as it stands in a URL, in JSON and in base64.
-pub(crate) fn spellings(value: &str) -> Vec<String> {
+/// A value as it is, and as it stands in a URL, in JSON, in base64, and in the name of a host or a header.
+pub fn spellings(value: &str) -> Vec<String> {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
     let json = serde_json::Value::from(value).to_string();
+    let json = &json[1..json.len() - 1];
     let mut all =
-        vec![value.to_owned(), utf8_percent_encode(value, RESERVED).to_string(), json[1..json.len() - 1].to_owned()];
+        vec![value.to_owned(), utf8_percent_encode(value, RESERVED).to_string(), json.replace('/', "\\/"), json.into()];
+    all.extend((value.len() >= SHORTEST_FOLDED).then(|| value.to_ascii_lowercase()));
     // Wherever it starts in the encoded bytes, the characters that depend on it alone.
     for (engine, shift) in
         [STANDARD_NO_PAD, URL_SAFE_NO_PAD].iter().flat_map(|engine| (0..3).map(move |shift| (engine, shift)))
