@@ -154,7 +154,8 @@ fn github_is_read_only_and_its_token_goes_only_to_commands_that_name_it() {
     assert_eq!(facts("make"), (false, [false, false]));
     assert_eq!(facts("gh pr view 1"), (true, [false, false]));
     assert_eq!(facts("git fetch"), (true, [false, false]));
-    assert_eq!(facts("git push"), (true, [false, true]));
+    assert_eq!(facts("git push"), (true, [false, false]));
+    assert_eq!(access(&desk, &[], shell("git push"))["pushes"], json!(["https://github.com/team/app"]));
     assert_eq!(facts("gh pr merge 1"), (true, [true, false]));
     let url = "https://api.github.com/gists";
     desk.requests(&[], &[(ALLOW, net(url)), (ASK, with(net(url), json!({"payload": "x"}))), (ASK, shell("git push"))]);

@@ -50,6 +50,33 @@ fn presets_read_and_ask_about_everything_else() {
 }
 
 #[test]
+fn an_approved_push_opens_only_its_own_repository() {
+    let desk = Desk::new("presets = ['github']");
+    desk.host("git remote add origin https://github.com/team/app");
+    for line in ["git push origin main", "make && git push -f", "git push https://github.com/team/app.git main"] {
+        for (expected, path) in [
+            (ALLOW, "team/app/git-receive-pack"),
+            (ALLOW, "team/app.git/git-receive-pack"),
+            (ALLOW, "team/app.git/info/lfs/objects/batch"),
+            (ASK, "team/app2.git/git-receive-pack"),
+            (ASK, "team/other.git/info/lfs/objects/batch"),
+            (ASK, "team/app/settings"),
+        ] {
+            let url = format!("https://github.com/{path}");
+            assert_eq!(verdict(&desk, line, "POST", &url, ""), expected, "{line}: {path}");
+        }
+    }
+}
+
+#[test]
+fn an_index_is_only_read_under_audited_too() {
+    let desk = Desk::new("presets = ['packages']\nnetwork.policy = 'audited'");
+    for (expected, line, method) in [(ALLOW, "make", "GET"), (ASK, "make", "PUT"), (ALLOW, "npm publish", "PUT")] {
+        assert_eq!(verdict(&desk, line, method, &format!("{INDEX}/left-pad"), ""), expected, "{line}: {method}");
+    }
+}
+
+#[test]
 fn fetch_rules_hold_for_whatever_a_command_requests() {
     let desk = Desk::new(
         "[network]\npolicy = 'audited'
@@ -59,6 +86,7 @@ fn fetch_rules_hold_for_whatever_a_command_requests() {
     for (expected, line, url) in [
         (ALLOW, "make", "https://a.example.test/x"),
         (DENY, "make", "https://a.example.test/%61dmin"),
+        (DENY, "make", "wss://a.example.test/admin"),
         (DENY, "make", "https://x.bad.example.test"),
         (ASK, "make", "https://b.example.test"),
         (ALLOW, "curl https://b.example.test", "https://b.example.test"),

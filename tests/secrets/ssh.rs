@@ -49,6 +49,11 @@ fn a_push_needs_its_own_approval() {
     desk.policy("[rules]\nallow = ['Bash(git push:*)']");
     desk.run(&[], &["git", "push", "-q", "origin", "main"]).finish().ok().quiet();
     assert_eq!(served(&desk), "more\nbig\n1\n");
+
+    desk.write_program("other.sh", "#!/bin/sh\ngit push git@code.example.test:other.git main");
+    let both = desk.run(&[], &["sh", "-c", "git push -q origin main && ./other.sh"]).finish();
+    both.exits(128).says(&["no push was approved"]);
+    assert!(!desk.read(desk.home.join("calls")).contains("other.git"));
 }
 
 #[test]

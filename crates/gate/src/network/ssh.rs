@@ -49,6 +49,8 @@ struct Call {
     user: Option<String>,
     /// `git-upload-pack 'team/app.git'`, or the like.
     command: String,
+    /// The repository in `command`.
+    path: String,
     protocol: Option<String>,
 }
 
@@ -78,6 +80,7 @@ impl Call {
             origin: Address::parse(&format!("ssh://{host}:{port}")).ok()?.origin,
             user: user.map(str::to_owned),
             command: command.clone(),
+            path: path.to_owned(),
             protocol: is_plain(protocol, "=").then(|| protocol.clone()),
         })
     }
@@ -200,9 +203,9 @@ impl Bridge {
             let what = format!("Log in to {origin} with your SSH key");
             warden.asker.change(origin, &what, &question("your SSH key is only for the hosts that are listed"))?;
         }
-        if call.command.starts_with("git-receive-pack") && !warden.access.may_change(origin) {
+        if call.command.starts_with("git-receive-pack") && !warden.access.may_push(origin, &call.path) {
             let what = format!("Push to {origin} ({})", call.command);
-            warden.asker.change(origin, &what, &question("no push was approved for this run"))?;
+            warden.asker.change(origin, &what, &question("no push was approved there for this run"))?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod graphql;
 mod http;
 pub mod preset;
+mod push;
 mod route;
 mod secret;
 
@@ -12,6 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use http::{Bounds, HttpRule};
+pub use push::Push;
 pub use route::{Exchange, Objection, Route};
 pub use secret::{Header, Literal, SecretGrant, Source};
 
@@ -51,6 +53,9 @@ pub struct Access {
     /// Origins at which it was allowed to change something.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<OriginPattern>,
+    /// Repositories that it was allowed to push to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pushes: Vec<Push>,
     /// It was allowed to change something at a package index.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub changes_packages: bool,
@@ -96,8 +101,9 @@ impl Access {
             || self.urls.iter().any(|rule| rule.pattern.is_about_paths())
     }
 
-    /// Whether the action was allowed to change something at this origin.
-    pub fn may_change(&self, origin: &Origin) -> bool {
+    /// Whether the action was allowed to push to the repository at this path.
+    pub fn may_push(&self, origin: &Origin, path: &str) -> bool {
         self.changes.iter().any(|pattern| pattern.matches(origin))
+            || self.pushes.iter().any(|push| push.is_to(origin, path))
     }
 }

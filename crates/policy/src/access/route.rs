@@ -62,9 +62,9 @@ impl Access {
         let entries = || listed.iter().filter(|entry| entry.origin.matches(origin));
         let is_listed = entries().next().is_some();
         let index = !is_listed && self.packages && self.reach != Reach::Unrestricted && is_index();
-        let read_only = (index && self.reach == Reach::Allowlist && !self.changes_packages)
-            || self.read_only.iter().any(|pattern| pattern.matches(origin));
-        let speaks_http = matches!(origin.scheme(), "http" | "https");
+        let read_only =
+            (index && !self.changes_packages) || self.read_only.iter().any(|pattern| pattern.matches(origin));
+        let speaks_http = matches!(origin.scheme(), "http" | "https" | "ws" | "wss" | "oci");
         let opened = read_only
             || self.http.iter().any(|rule| rule.origin.matches(origin))
             || self.secrets.iter().any(|secret| secret.header(origin).is_some())
@@ -123,8 +123,9 @@ impl Access {
         };
         let rest = query.map_or(path.to_owned(), |query| format!("{path}?{query}"));
         let restriction = self.restriction(&Address { origin: origin.clone(), rest }, true).map(Objection::of);
+        let is_pushed = || self.pushes.iter().any(|push| push.covers(exchange));
         let change = || {
-            (route.read_only && !preset::only_reads(exchange)).then(|| Objection {
+            (route.read_only && !preset::only_reads(exchange) && !is_pushed()).then(|| Objection {
                 rule: if preset::is_github(origin) { "preset:github" } else { "preset:packages" }.into(),
                 reason: format!("{method} {path} may change something there, and this run may only read"),
                 remedy: None,

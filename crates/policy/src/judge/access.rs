@@ -1,10 +1,10 @@
 //! Which secrets a request uses, and how its command may use the network.
 
-use toprope_shell::{Analysis, Effect, Network};
+use toprope_shell::{Analysis, Command, Effect, ExternalKind, Network};
 
 use super::Judge;
 use super::ruling::{Finding, Ruling, Weight};
-use crate::access::{Access, HttpRule, Reach, SecretGrant, UrlRule, preset};
+use crate::access::{Access, HttpRule, Push, Reach, SecretGrant, UrlRule, preset};
 use crate::config::file::{Preset, Unlisted};
 use crate::config::{Authority, Setting};
 use crate::decision::{EffectKind, Mode, Verdict};
@@ -21,7 +21,10 @@ pub(super) struct Needs {
     pub packages: bool,
     /// Where a command of it changes something.
     changes: Vec<Origin>,
+    pushes: Vec<Push>,
     changes_packages: bool,
+    /// The addresses that were named since the last command began.
+    pub addresses: Vec<Address>,
     /// The trusted program that the whole action consists of.
     pub sole_program: Option<String>,
 }
@@ -52,10 +55,15 @@ impl Judge<'_> {
         self.policy.network.typed_secrets.iter().any(|name| name == secret)
     }
 
-    /// Notes where one command changes something. Its origins are those from `first` on.
-    pub(super) fn note_changes(&mut self, effects: &[Effect], first: usize) {
-        if effects.iter().any(|effect| matches!(effect, Effect::External(_))) {
-            self.needs.changes.extend_from_slice(&self.origins[first..]);
+    /// Notes where one command changes something.
+    pub(super) fn note_changes(&mut self, command: &Command) {
+        let (effects, addresses) = (&command.effects, &self.needs.addresses);
+        let is_push = |effect: &Effect| matches!(effect, Effect::External(change) if change.kind == ExternalKind::Push);
+        // Its hooks, and the rest of the line, run with the same grant.
+        if command.program() == Some("git") && effects.iter().any(is_push) {
+            self.needs.pushes.extend(addresses.iter().map(Push::to));
+        } else if effects.iter().any(|effect| matches!(effect, Effect::External(_))) {
+            self.needs.changes.extend(addresses.iter().map(|address| address.origin.clone()));
             self.needs.changes_packages |=
                 effects.iter().any(|effect| matches!(effect, Effect::Network(Network::Registry(_))));
         }
@@ -228,6 +236,7 @@ impl Judge<'_> {
             packages,
             read_only: read_only.cloned().collect(),
             changes,
+            pushes: self.needs.pushes.iter().filter(|_| !frozen).cloned().collect(),
             changes_packages: self.needs.changes_packages && !frozen,
             http: Vec::new(),
             urls: Vec::new(),

@@ -13,7 +13,7 @@ impl<'a> Judge<'a> {
     pub(super) fn effects(&mut self, step: &Step<'a, '_>) {
         let reads_tree = |effect: &Effect| matches!(effect, Effect::File(file) if file.access == Access::Read && file.recursive && file.certain);
         let copies = step.command.effects.iter().any(reads_tree);
-        let named_before = self.origins.len();
+        self.needs.addresses.clear();
         for effect in &step.command.effects {
             match effect {
                 Effect::File(file) => self.file_effect(file, step, copies),
@@ -44,7 +44,7 @@ impl<'a> Judge<'a> {
                 Effect::Poisons(_) | Effect::RunsCode | Effect::NotUnderstood(_) => {}
             }
         }
-        self.note_changes(&step.command.effects, named_before);
+        self.note_changes(step.command);
     }
 
     fn forbid(&mut self, rule: &'static str, what: &str, why: &'static str) {

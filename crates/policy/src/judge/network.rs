@@ -158,7 +158,8 @@ impl<'a> Judge<'a> {
         });
         let ruling = (via != Via::Command).then(|| self.against_http_rules(&address)).flatten().unwrap_or(ruling);
         let ruling = restriction.filter(|found| found.verdict >= ruling.verdict).unwrap_or(ruling);
-        self.origins.push(address.origin);
+        self.origins.push(origin.clone());
+        self.needs.addresses.push(address);
         self.record(EffectKind::Network, target.clone(), false, ruling, |_| {
             (
                 label(EffectKind::Network, &target),
