@@ -31,7 +31,9 @@ fn an_unlisted_name_is_refused_and_never_looked_up() {
 fn with_no_network_and_in_a_dry_run_nothing_leaves() {
     let lab = Lab::new("");
     lab.run("", "curl https://a.example.test").exits(6).says(&["--net https://a.example.test"]);
-    lab.run("--dry-run --net https://a.example.test", "curl https://a.example.test").exits(6);
+    lab.run("--dry-run --net https://a.example.test", "curl https://a.example.test")
+        .exits(6)
+        .says(&["without --dry-run"]);
     assert_eq!(lab.heard(), "");
     lab.run("--net https://a.example.test", "curl https://a.example.test").ok();
 }
@@ -117,4 +119,13 @@ fn the_machines_own_proxy_is_used_after_the_check() {
     assert!(
         lab.heard().contains("proxy far.example.test:443 Basic dXNlcjp3b3Jk") && !lab.heard().contains("b.example")
     );
+}
+
+#[test]
+fn a_name_with_no_dot_is_judged_like_any_other() {
+    let lab = Lab::new(A);
+    lab.run("", "curl -f http://wiki").exits(22).says(&["--net http://wiki"]);
+    assert_eq!(lab.heard(), "");
+    lab.set_policy("network.policy = 'audited'");
+    assert_eq!(lab.run("", "curl -f http://wiki").ok().quiet().stdout, "hello from wiki");
 }

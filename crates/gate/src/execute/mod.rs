@@ -96,7 +96,7 @@ impl Gate {
         let mut recorder =
             (!dry_run).then(|| self.recorder(&authorized.call, &authorized.request.summary())).transpose()?;
         let changes = recorder.as_mut().map_or(Changes::Previewed, Changes::Journalled);
-        let outcome = toprope_sandbox::run(&job, grant, changes, on_refusal);
+        let outcome = toprope_sandbox::run(&job, grant, changes, &mut |refusal| on_refusal(&told(refusal, dry_run)));
         let (connections, problems) = supply.finish();
         beyond_undo.extend(connections);
         report.problems.extend(problems);
@@ -108,7 +108,7 @@ impl Gate {
         let Outcome { ending, interrupted, refusals, masked, held, unkept, preview } = outcome?;
         report.problems.extend(unkept.map(|error| format!("the downloads are not kept for later runs: {error}")));
         report.conclude(ending, interrupted, &grant.limits);
-        (report.refusals, report.masked) = (refusals, masked);
+        (report.refusals, report.masked) = (refusals.iter().map(|refusal| told(refusal, dry_run)).collect(), masked);
         report.held = held.iter().map(|held| held.path.to_string_lossy().into_owned()).collect();
         if !dry_run && !held.is_empty() {
             let (call, command) = (&authorized.call, authorized.request.summary());
@@ -123,6 +123,18 @@ impl Gate {
         }
         Ok(())
     }
+}
+
+/// A refusal with no secret in it, and with a remedy that works in this run.
+fn told(refusal: &toprope_sandbox::Refusal, dry_run: bool) -> toprope_sandbox::Refusal {
+    let mut told = refusal.clone();
+    if dry_run && told.rule == "jail.network" && told.remedy.as_ref().is_some_and(|remedy| remedy.contains("--net ")) {
+        told.remedy = told.remedy.map(|remedy| format!("{remedy}, and without --dry-run"));
+    }
+    for text in [&mut told.target, &mut told.reason].into_iter().chain(&mut told.remedy) {
+        *text = toprope_secrets::redact(text).to_string();
+    }
+    told
 }
 
 fn differences(preview: &Preview) -> toprope_journal::Result<Vec<Difference<'static>>> {

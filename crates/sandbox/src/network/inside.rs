@@ -66,7 +66,7 @@ impl<'a> Inside<'a> {
     /// The address that stands for `name`. Nothing is looked up.
     pub fn address_of(&self, name: &str) -> Option<Ipv4Addr> {
         let name = parse_host(name)?.to_string();
-        if !super::is_remote(&name) && !is_listed(self.access, &name) {
+        if super::is_own(&name) && !is_listed(self.access, &name) {
             return None;
         }
         let Tables { names, numbers, .. } = &mut *self.tables();

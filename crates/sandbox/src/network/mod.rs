@@ -64,7 +64,18 @@ fn cover_hosts(access: &Access, view: &mut View) {
 
 /// Programs look up their own host and addresses, and go on without.
 pub fn is_remote(name: &str) -> bool {
-    name.contains('.') && !name.ends_with(".arpa") && !name.ends_with(".localhost")
+    name.contains('.') && !is_reserved(name)
+}
+
+fn is_reserved(name: &str) -> bool {
+    name == "localhost" || name.ends_with(".localhost") || name.ends_with(".arpa")
+}
+
+/// Any other name may be a server's. Inside a company, many have no dot.
+fn is_own(name: &str) -> bool {
+    let system = rustix::system::uname();
+    let host = system.nodename().to_string_lossy();
+    is_reserved(name) || host.split('.').next().is_some_and(|short| short.eq_ignore_ascii_case(name))
 }
 
 fn is_listed(access: &Access, name: &str) -> bool {
