@@ -30,6 +30,15 @@ fn an_echoed_secret_is_removed_over_every_version_of_http() {
 }
 
 #[test]
+fn an_echoed_secret_is_removed_from_a_headers_name_and_from_base64_for_urls() {
+    let lab = Lab::new(WITH_SECRET);
+    lab.world.write_program("fetch.sh", "#!/bin/sh\ncurl -fsSi --http1.1 https://a.example.test:8443/name");
+    let shown = lab.host("SOURCE=FAKE~~~~~~TOKEN exec toprope run --secret token -- ./fetch.sh").finish().ok().stdout;
+    assert!(shown.contains("x-plain") && !shown.to_lowercase().contains("token"), "{shown}");
+    assert!(shown.contains(&"*".repeat(16)), "{shown}");
+}
+
+#[test]
 fn a_websocket_works_and_is_scrubbed_across_fragments() {
     let lab = Lab::new(WITH_SECRET);
     let client = "const socket = new WebSocket('wss://a.example.test'); socket.onopen = () => socket.send('hi');

@@ -40,6 +40,7 @@ async function answer(request, response) {
   const packed = (coding, pack) => response.writeHead(200, { "content-encoding": coding }).end(pack(echo));
   switch (url.pathname) {
     case "/echo": return response.writeHead(200, { "x-echo": sent }).end(echo);
+    case "/name": return response.writeHead(200, { [`x-${sent.split(" ").pop()}`]: "1", "x-plain": "1" }).end(Buffer.from(sent).toString("base64url"));
     case "/gzip": return packed("gzip", zlib.gzipSync);
     case "/brotli": return packed("br", zlib.brotliCompressSync);
     case "/redirect": return response.writeHead(302, { location: "https://b.example.test/" }).end();

@@ -37,6 +37,9 @@ pub trait Warden: Send + Sync {
     /// Whether `review` needs this request's body, which is then refused if it is over 1 MiB. Must not block.
     fn needs_body(&self, request: &Request) -> bool;
 
+    /// Asked in place of `review` for a request in plain HTTP to an origin whose pass is not `opened`. Must not block.
+    fn screen(&self, request: &Request) -> Result<(), Denial>;
+
     /// Asked for each request to an origin whose pass is `opened`.
     fn review(&self, request: &Request) -> Result<Terms, Denial>;
 

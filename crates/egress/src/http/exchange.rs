@@ -82,6 +82,9 @@ impl Exchange {
         let mut terms = Terms::default();
         if self.admitted.opened {
             (terms, body) = self.review(&head, body).await.map_err(|why| (StatusCode::FORBIDDEN, why))?;
+        } else {
+            let question = question(&self.admitted.origin, head.method.as_str(), &head.uri, None);
+            self.context.warden().screen(&question).map_err(forbidden)?;
         }
         self.fits(Way::Request, &terms, body.size_hint().lower()).map_err(forbidden)?;
         self.rebuild(&mut head, &terms, upgrade.is_some()).map_err(forbidden)?;

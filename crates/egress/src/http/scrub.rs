@@ -2,18 +2,13 @@
 
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
 use bytes::Bytes;
 use hyper::HeaderMap;
 use hyper::header::HeaderValue;
 use memchr::memmem::Finder;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use toprope_secrets::spellings;
 
 const MASK: u8 = b'*';
-/// A shorter piece of an encoding could turn up by chance.
-const SHORTEST_ENCODED: usize = 8;
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 #[derive(Clone)]
 pub struct Scrubber {
@@ -68,6 +63,14 @@ impl Scrubber {
     }
 
     pub fn headers(&self, headers: &mut HeaderMap) {
+        // A name has lost its case here, and gets it back on the way out.
+        let holds = |name: &str| {
+            let is_in =
+                |secret: &[u8]| name.as_bytes().windows(secret.len()).any(|part| part.eq_ignore_ascii_case(secret));
+            self.spellings.iter().map(Finder::needle).any(is_in)
+        };
+        let named: Vec<_> = headers.keys().filter(|name| holds(name.as_str())).cloned().collect();
+        named.iter().for_each(|name| drop(headers.remove(name)));
         for value in headers.values_mut().filter(|value| !self.find(value.as_bytes()).is_empty()) {
             *value =
                 HeaderValue::from_maybe_shared(self.whole(value.as_bytes())).unwrap_or(HeaderValue::from_static(""));
@@ -90,22 +93,11 @@ fn mask(text: Bytes, spans: &[std::ops::Range<usize>]) -> Bytes {
     text.into()
 }
 
-/// A secret as a server may repeat it: plain, in a URL, in JSON, and in base64 at each alignment.
-fn spellings(secret: &str) -> Vec<String> {
-    let json = secret.replace('\\', "\\\\").replace('"', "\\\"");
-    let mut all =
-        vec![secret.into(), utf8_percent_encode(secret, RESERVED).to_string(), json.replace('/', "\\/"), json];
-    for before in 0..3 {
-        let encoded = STANDARD_NO_PAD.encode([&[0; 2][..before], secret.as_bytes()].concat());
-        // The characters at either end depend on the neighbouring bytes.
-        let own = encoded.get((before * 8).div_ceil(6)..(before + secret.len()) * 8 / 6);
-        all.extend(own.filter(|own| own.len() >= SHORTEST_ENCODED).map(str::to_owned));
-    }
-    all
-}
-
 #[cfg(test)]
 mod tests {
+    use base64::Engine;
+    use base64::engine::general_purpose::STANDARD_NO_PAD;
+
     use super::*;
 
     fn scrubbed(secrets: &[&str], text: &str, size: usize) -> String {

@@ -78,11 +78,15 @@ impl egress::Warden for Warden {
         self.access.needs_body(&exchange(request))
     }
 
+    fn screen(&self, request: &egress::Request) -> Result<(), Denial> {
+        carries_no_secret([request.path].into_iter().chain(request.query))
+    }
+
     fn review(&self, request: &egress::Request) -> Result<Terms, Denial> {
         let exchange = exchange(request);
         let Exchange { origin, method, path, query, body } = exchange;
         let body = body.map(String::from_utf8_lossy);
-        carries_no_secret([path].into_iter().chain(query).chain(body.as_deref()))?;
+        self.screen(request).and(carries_no_secret(body.as_deref()))?;
         let (bounds, objection) = self.access.review(&self.route(origin), &exchange);
         if let Some(objection) = objection {
             let query = query.map(|query| format!("?{query}")).unwrap_or_default();
