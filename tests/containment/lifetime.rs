@@ -44,6 +44,14 @@ fn a_daemon_ends_with_the_command() {
 }
 
 #[test]
+fn a_run_works_when_its_process_group_is_outside_the_pid_namespace() {
+    let world = World::new(Place::Home);
+    let mut command = world.command("unshare");
+    command.args("--map-current-user --pid --fork --mount-proc toprope run -- echo ran".split(' '));
+    assert_eq!(command.finish().ok().stdout, "ran\n");
+}
+
+#[test]
 fn a_daemon_ends_when_toprope_is_interrupted_or_killed() {
     for signal in [Signal::INT, Signal::TERM, Signal::HUP, Signal::KILL] {
         let world = World::new(Place::Home);

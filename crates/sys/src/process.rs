@@ -33,6 +33,12 @@ pub fn fork_into(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce()) 
     exit(0)
 }
 
+/// This process's group, unless it lies outside the PID namespace, which rustix does not expect.
+pub fn group() -> Option<Pid> {
+    // SAFETY: the call takes no arguments and cannot fail.
+    Pid::from_raw(unsafe { libc::getpgrp() })
+}
+
 fn clone_alone(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce()) -> Result<Pid> {
     let flags = libc::c_ulong::from(namespaces.bits()) | libc::SIGCHLD as libc::c_ulong;
     // SAFETY: the caller is the process's only thread, so no lock is held in the copied memory. With no

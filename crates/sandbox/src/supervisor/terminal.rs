@@ -22,7 +22,8 @@ pub struct Saved<'a> {
 
 impl<'a> Saved<'a> {
     pub fn of(streams: [BorrowedFd<'a>; 3]) -> Option<Self> {
-        let terminal = streams.into_iter().find(|stream| tcgetpgrp(stream) == Ok(rustix::process::getpgrp()))?;
+        let ours = toprope_sys::process::group()?;
+        let terminal = streams.into_iter().find(|stream| tcgetpgrp(stream) == Ok(ours))?;
         // In a pipeline, the modes may be a pager's doing.
         let piped = rustix::fs::fstat(streams[1]).is_ok_and(|stat| paths::kind(&stat) == FileType::Fifo);
         Some(Self { terminal, modes: tcgetattr(terminal).ok().filter(|_| !piped) })
@@ -31,8 +32,7 @@ impl<'a> Saved<'a> {
 
 impl Drop for Saved<'_> {
     fn drop(&mut self) {
-        let ours = rustix::process::getpgrp();
-        let Ok(holder) = tcgetpgrp(self.terminal) else { return };
+        let (Some(ours), Ok(holder)) = (toprope_sys::process::group(), tcgetpgrp(self.terminal)) else { return };
         // A shell inside takes the terminal and cannot name our group to give it back.
         if holder != ours {
             if rustix::process::test_kill_process_group(holder) != Err(rustix::io::Errno::SRCH) {
