@@ -69,6 +69,18 @@ fn an_approved_push_opens_only_its_own_repository() {
 }
 
 #[test]
+fn an_index_that_the_command_names_may_still_be_private_and_is_only_read() {
+    let desk = Desk::new("presets = ['packages']");
+    let (install, url) = (format!("pip install -i {INDEX}/simple a"), format!("{INDEX}/a"));
+    let scope = desk.gate().decide(&Request::shell(&install)).grant.unwrap();
+    let is_private =
+        |index| scope.access.route(&scope.network, &Address::parse(INDEX).unwrap().origin, || index).private;
+    assert_eq!([true, false].map(is_private), [true, false]);
+    assert_eq!(["GET", "PUT"].map(|method| verdict(&desk, &install, method, &url, "")), [ALLOW, ASK]);
+    assert_eq!(verdict(&desk, &format!("curl -T a {url}"), "PUT", &url, ""), ALLOW);
+}
+
+#[test]
 fn an_index_is_only_read_under_audited_too() {
     let desk = Desk::new("presets = ['packages']\nnetwork.policy = 'audited'");
     for (expected, line, method) in [(ALLOW, "make", "GET"), (ASK, "make", "PUT"), (ALLOW, "npm publish", "PUT")] {

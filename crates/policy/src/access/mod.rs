@@ -47,6 +47,9 @@ pub struct Access {
     /// It may download from the indexes of the user's package managers.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub packages: bool,
+    /// Origins that only the command names. One that is an index is still treated as one.
+    #[serde(skip)]
+    pub(crate) named: Vec<Origin>,
     /// Origins that it may only read from.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub read_only: Vec<OriginPattern>,
@@ -103,7 +106,10 @@ impl Access {
 
     /// Whether the action was allowed to push to the repository at this path.
     pub fn may_push(&self, origin: &Origin, path: &str) -> bool {
+        self.may_change(origin) || self.pushes.iter().any(|push| push.is_to(origin, path))
+    }
+
+    fn may_change(&self, origin: &Origin) -> bool {
         self.changes.iter().any(|pattern| pattern.matches(origin))
-            || self.pushes.iter().any(|push| push.is_to(origin, path))
     }
 }

@@ -61,9 +61,12 @@ impl Access {
         }
         let entries = || listed.iter().filter(|entry| entry.origin.matches(origin));
         let is_listed = entries().next().is_some();
-        let index = !is_listed && self.packages && self.reach != Reach::Unrestricted && is_index();
-        let read_only =
-            (index && !self.changes_packages) || self.read_only.iter().any(|pattern| pattern.matches(origin));
+        let index = (!is_listed || self.named.contains(origin))
+            && self.packages
+            && self.reach != Reach::Unrestricted
+            && is_index();
+        let read_only = (index && !self.changes_packages && !self.may_change(origin))
+            || self.read_only.iter().any(|pattern| pattern.matches(origin));
         let speaks_http = matches!(origin.scheme(), "http" | "https" | "ws" | "wss" | "oci");
         let opened = read_only
             || self.http.iter().any(|rule| rule.origin.matches(origin))

@@ -230,10 +230,17 @@ impl Judge<'_> {
         let settings = &policy.network;
         let indexes_approved = self.needs.packages && self.closed().or_else(|| self.typed_origin()).is_none();
         let packages = standing && (indexes_approved || self.preset(Preset::Packages).is_some());
+        let is_only_named = |origin: &&Origin| {
+            packages
+                && !declared
+                && !preset::is_github(origin)
+                && !policy.origins.iter().any(|entry| entry.value.origin.matches(origin))
+        };
         let mut access = Access {
             reach: Reach::None,
             closed_by: declared.then(|| "request.network".into()).or(self.closed().map(|ruling| ruling.rule.into())),
             packages,
+            named: self.origins.iter().filter(is_only_named).cloned().collect(),
             read_only: read_only.cloned().collect(),
             changes,
             pushes: self.needs.pushes.iter().filter(|_| !frozen).cloned().collect(),
