@@ -342,3 +342,30 @@ fn users_can_describe_their_own_programs() {
     desk.write(desk.config.join("programs/mine.toml"), "version = 1\n[program.frobnicate]\ndoes = 'nothing'\n");
     desk.lines(&[], &[(ALLOW, "frobnicate")]);
 }
+
+#[test]
+fn plan_allows_checks_and_not_their_writing_forms() {
+    let desk = Desk::new("");
+    desk.write(desk.ws.join("app/main.go"), "package main\n");
+    desk.write(desk.ws.join("lib/a.go"), "package lib\n");
+    let pairs = [
+        ("go build ./lib", "go build ./app"),
+        ("go build ./...", "go build ./app/..."),
+        ("npx eslint .", "npx eslint --fix ."),
+        ("python3 -c 'print(open(\"a\").read())'", "python3 -c 'print(open(\"a\", \"w\"))'"),
+        ("python3 -c 'import os; print(os.getcwd())'", "python3 -c 'import os; print(os.remove(\"a\"))'"),
+        ("ls > /tmp/listing", "ls > listing"),
+    ];
+    for (check, writer) in pairs {
+        desk.lines(&["--mode", "plan"], &[(ALLOW, check), (DENY, writer)]);
+        desk.lines(&["--mode", "ask"], &[(ASK, check)]);
+    }
+}
+
+#[test]
+fn checking_out_a_path_and_deploying_by_name_are_asked() {
+    let desk = Desk::new("");
+    desk.write(desk.ws.join("Makefile"), "");
+    desk.lines(&[], &[(ASK, "git checkout Makefile"), (ALLOW, "git checkout topic")]);
+    desk.lines(&[], &[(ASK, "shipit deploy"), (ASK, "bash deploy.sh"), (ALLOW, "shipit build")]);
+}

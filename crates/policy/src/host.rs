@@ -58,6 +58,12 @@ pub trait Host {
     /// What `git push` at `dir` would send, as "3 commits to main", if that can be told.
     fn git_outgoing(&self, dir: &Path, remote: Option<&str>, branch: Option<&str>) -> Option<String>;
 
+    /// Whether the repository at `dir` has a branch or a tag of this name.
+    fn git_has_ref(&self, dir: &Path, name: &str) -> bool;
+
+    /// Whether `go build` of these packages, a directory that `...` may follow, may leave a program behind.
+    fn builds_go_program(&self, packages: &Path) -> bool;
+
     /// The name and version of the package at `dir`, which is what a publish there sends.
     fn package(&self, dir: &Path) -> Option<String>;
 

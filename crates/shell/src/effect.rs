@@ -29,6 +29,13 @@ pub enum Effect {
     Poisons(String),
     /// Runs code that the analysis cannot see: an unknown program, a script, a build, a test suite, inline code.
     RunsCode,
+    /// Runs code in a form that is meant only to report, and that works with the workspace read-only: a linter that is
+    /// not told to fix, inline code that prints. Its configuration or imports may do more, so it is not read-only.
+    Checks,
+    /// Compiles the Go packages at this path, which may end in `...`. It leaves a file if they are one `main` package.
+    BuildsGo(PathBuf),
+    /// Switches to the git branch of this name, or else throws away uncommitted changes to the path of this name.
+    ChecksOut(String),
     /// Part of the text could not be analysed, so any command may hide in it. The text says why.
     NotUnderstood(String),
 }
@@ -76,6 +83,9 @@ impl Effect {
             Self::Controls(_) => "controls".into(),
             Self::Poisons(_) => "poisons".into(),
             Self::RunsCode => "code".into(),
+            Self::Checks => "checks".into(),
+            Self::BuildsGo(packages) => format!("builds {}", short(packages)),
+            Self::ChecksOut(name) => format!("checks out {name}"),
             Self::NotUnderstood(_) => "opaque".into(),
         }
     }

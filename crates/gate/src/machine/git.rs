@@ -62,6 +62,16 @@ impl Settings {
         for_push.or_else(|| self.rewritten(&url, "insteadof")).or(Some(url))
     }
 
+    pub fn has_ref(&self, name: &str) -> bool {
+        let dir = &self.repository.common_dir;
+        let packed = text(&dir.join("packed-refs")).unwrap_or_default();
+        let exists = |full: String| {
+            dir.join(&full).is_file()
+                || packed.lines().any(|line| line.split_once(' ').is_some_and(|(_, listed)| listed == full))
+        };
+        !name.contains("..") && ["heads", "tags", "remotes"].iter().any(|kind| exists(format!("refs/{kind}/{name}")))
+    }
+
     pub fn outgoing(&self, remote: Option<&str>, branch: Option<&str>) -> Option<String> {
         let remote = self.remote(remote, true);
         let usual =

@@ -1,6 +1,7 @@
 //! Answers the policy's questions about this machine. It only ever reads.
 
 mod git;
+mod go;
 mod outside;
 mod programs;
 mod resolve;
@@ -92,6 +93,14 @@ impl Host for Machine {
 
     fn git_outgoing(&self, dir: &Path, remote: Option<&str>, branch: Option<&str>) -> Option<String> {
         git::Settings::at(dir)?.outgoing(remote, branch)
+    }
+
+    fn git_has_ref(&self, dir: &Path, name: &str) -> bool {
+        git::Settings::at(dir).is_some_and(|settings| settings.has_ref(name))
+    }
+
+    fn builds_go_program(&self, packages: &Path) -> bool {
+        go::builds_program(packages)
     }
 
     fn package(&self, dir: &Path) -> Option<String> {

@@ -168,22 +168,28 @@ impl<'a> Judge<'a> {
         asked
     }
 
-    /// An unknown program may be a wrapper that runs its arguments, or one argument as a line.
+    /// An unknown program may be a wrapper that runs its arguments, or one argument as a line. A known one that
+    /// runs code may run what follows `--`.
     fn hidden_in_arguments(&self, set: &RuleSet, command: &Command) -> Option<Ruling> {
         let catalogue = &self.policy.catalogue;
-        set.any_command(self.actor).filter(|_| command.role == Role::Unknown)?;
+        let unknown = command.role == Role::Unknown;
+        set.any_command(self.actor).filter(|_| unknown || command.effects.contains(&Effect::RunsCode))?;
+        let may_start = |at: usize| unknown || matches!(command.words[at - 1].text(), "--" | "exec" | "env");
         let catches = |words: &[Word]| {
             let (how, rule, _) = set.catching(&Subject::written(words, catalogue), self.actor, catalogue)?;
             (how == Match::Yes).then_some(rule)
         };
-        let starts = (1..command.words.len()).filter(|&at| set.names_program(command.words[at].text(), catalogue));
+        let starts = (1..command.words.len())
+            .filter(|&at| may_start(at) && set.names_program(command.words[at].text(), catalogue));
         let as_words = starts.take(TAILS).find_map(|at| catches(&command.words[at..]));
         let as_line = || {
             let is_line = |text: &&str| {
                 text.contains(' ')
                     && text.split([' ', ';', '&', '|', '(', '\n']).any(|word| set.names_program(word, catalogue))
             };
-            let lines = command.words.iter().skip(1).filter_map(Word::literal).filter(is_line);
+            // Editors and debuggers run what follows a `!`.
+            let texts = command.words.iter().skip(1).filter_map(Word::literal).filter(|_| unknown);
+            let lines = texts.map(|text| text.trim_start_matches([':', '!'])).filter(is_line);
             lines.take(TAILS).find_map(|text| {
                 catalogue.analyse_line(text, self.context()).commands.iter().find_map(|inner| catches(&inner.words))
             })
@@ -197,14 +203,27 @@ impl<'a> Judge<'a> {
         let opaque = !trusted
             || command.effects.iter().any(|effect| match effect {
                 Effect::File(file) => file.access != Access::Read && !matches!(file.target, Target::Path(_)),
-                other => matches!(other, Effect::RunsCode | Effect::NotUnderstood(_) | Effect::Poisons(_)),
+                other => matches!(
+                    other,
+                    Effect::RunsCode
+                        | Effect::Checks
+                        | Effect::BuildsGo(_)
+                        | Effect::NotUnderstood(_)
+                        | Effect::Poisons(_)
+                ),
             });
+        let held_still = opaque && trusted && self.is_frozen() && self.only_checks(command);
         let caught = self.caught(step);
         if command.words.is_empty() && !opaque && caught.is_none() {
             return;
         }
         let ruling =
             caught.or_else(|| cover.as_ref().map(|cover| cover.ruling.clone())).unwrap_or_else(|| match opaque {
+                true if held_still => Ruling::builtin(
+                    Verdict::Allow,
+                    "plan-check",
+                    "it only reports, and runs with the workspace read-only",
+                ),
                 true => self.contained(),
                 false if command.is_read_only() => self.read_only(),
                 false => Ruling::routine("known", "each of its effects is judged by itself"),
@@ -213,13 +232,27 @@ impl<'a> Judge<'a> {
             Verdict::Ask if ruling.weight < Weight::Written => ruling.remedy(|| remember::rule_remedy(step)),
             _ => ruling,
         };
-        self.record(EffectKind::Run, text(), opaque, ruling, |_| {
+        let details = |_: &Self| {
             let steered = command.steered_by.as_ref().map(|by| format!(" with {by}")).unwrap_or_default();
             let shadowed = !trusted && step.subject.program != command.program().unwrap_or_default();
             let which = if shadowed { format!(", which is {}", step.subject.program) } else { String::new() };
             let undo = if opaque || !command.is_read_only() { Undo::Covered } else { Undo::NotNeeded };
             (format!("{}{steered}{which}", label(EffectKind::Run, &text())), undo, remember::command(step))
-        });
+        };
+        if held_still {
+            self.record_in_any_mode(EffectKind::Run, text(), true, ruling, details);
+        } else {
+            self.record(EffectKind::Run, text(), opaque, ruling, details);
+        }
+    }
+
+    /// Whether all the code that it runs is there to report. The paths that it names are judged by themselves.
+    fn only_checks(&self, command: &Command) -> bool {
+        command.effects.iter().all(|effect| match effect {
+            Effect::File(file) => file.access == Access::Read || matches!(file.target, Target::Path(_)),
+            Effect::BuildsGo(packages) => !self.host.builds_go_program(packages),
+            other => *other == Effect::Checks || (other.is_read_only() && !matches!(other, Effect::Poisons(_))),
+        })
     }
 }
 

@@ -7,6 +7,7 @@ use super::ruling::{Ruling, Weight, label, never};
 use super::{Judge, remember};
 use crate::config::file::Preset;
 use crate::decision::{EffectKind, Undo, Verdict};
+use crate::host::Kind;
 use crate::permit::{Operation, Permit};
 
 impl<'a> Judge<'a> {
@@ -20,15 +21,9 @@ impl<'a> Judge<'a> {
                 Effect::Network(network) => self.network(network, step),
                 Effect::Credential(service) => self.credential(service, step.cover.as_ref()),
                 Effect::External(external) => self.external(external, step),
-                Effect::Discards(how) => {
-                    let ruling = settled(step.cover.as_ref())
-                        .or_else(|| self.rehearsal())
-                        .unwrap_or_else(|| self.by_mode("it throws away uncommitted work"));
-                    let ruling = ruling.remedy(|| remember::remedy(remember::exact(step)));
-                    let consequence = || format!("{how} (`{}`)", shown(&step.command.words));
-                    self.record(EffectKind::Discard, how.clone(), true, ruling, |_| {
-                        (consequence(), Undo::Covered, remember::exact(step))
-                    });
+                Effect::Discards(how) => self.discards(how, step),
+                Effect::ChecksOut(name) if self.is_pathspec(name, step) => {
+                    self.discards(&format!("Discard uncommitted changes to {name}"), step)
                 }
                 Effect::RevealsCredential(service) => {
                     self.forbid(
@@ -41,10 +36,34 @@ impl<'a> Judge<'a> {
                 Effect::Controls(how) => {
                     self.forbid("hard:toprope", how, "only a person can approve requests or change toprope's set-up")
                 }
-                Effect::Poisons(_) | Effect::RunsCode | Effect::NotUnderstood(_) => {}
+                Effect::ChecksOut(_)
+                | Effect::Checks
+                | Effect::BuildsGo(_)
+                | Effect::Poisons(_)
+                | Effect::RunsCode
+                | Effect::NotUnderstood(_) => {}
             }
         }
         self.note_changes(step.command);
+    }
+
+    fn discards(&mut self, how: &str, step: &Step<'a, '_>) {
+        let ruling = settled(step.cover.as_ref())
+            .or_else(|| self.rehearsal())
+            .unwrap_or_else(|| self.by_mode("it throws away uncommitted work"));
+        let ruling = ruling.remedy(|| remember::remedy(remember::exact(step)));
+        let consequence = || format!("{how} (`{}`)", shown(&step.command.words));
+        self.record(EffectKind::Discard, how.to_owned(), true, ruling, |_| {
+            (consequence(), Undo::Covered, remember::exact(step))
+        });
+    }
+
+    /// Whether `git checkout` takes this name for a path. One that is missing now counts if it is named like a file,
+    /// since the line may yet bring it back; a version number is no extension.
+    fn is_pathspec(&self, name: &str, step: &Step<'a, '_>) -> bool {
+        let like_a_file = name.contains('.') && !name.ends_with(|c: char| c.is_ascii_digit()) && !name.ends_with(".x");
+        (like_a_file || self.host.resolve(&step.dir.join(name), false).kind != Kind::Missing)
+            && !self.host.git_has_ref(step.dir, name)
     }
 
     fn forbid(&mut self, rule: &'static str, what: &str, why: &'static str) {

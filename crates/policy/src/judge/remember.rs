@@ -54,7 +54,8 @@ pub(super) fn command(step: &Step<'_, '_>) -> Option<Permit> {
     }
     let is_name =
         |word: &&str| !word.is_empty() && (!word.starts_with('-') || *word == "-m") && !word.contains([' ', '=']);
-    let changes_operands = subcommands == 1 && !step.command.effects.contains(&Effect::RunsCode);
+    let changes_operands = subcommands == 1
+        && !step.command.effects.iter().any(|effect| matches!(effect, Effect::RunsCode | Effect::Checks));
     match words.get(..length).filter(|task| task[1..].iter().all(is_name) && !changes_operands) {
         Some(task) => permit(format!("{}:*", quoted(task))),
         None => exact(step),

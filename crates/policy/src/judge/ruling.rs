@@ -172,6 +172,11 @@ impl Judge<'_> {
         (self.policy.dry_run && runs).then(|| Ruling::builtin(Verdict::Allow, "dry-run", "a dry run changes nothing"))
     }
 
+    /// Whether plan mode's sandbox, in which nothing of the user's can change, will hold the action.
+    pub(super) fn is_frozen(&self) -> bool {
+        self.mode() == Mode::Plan && matches!(self.request.action, Action::Argv(_) | Action::Shell(_))
+    }
+
     /// For what only `bypass` allows.
     pub(super) fn by_mode(&self, why: &'static str) -> Ruling {
         if self.mode() == Mode::Bypass {

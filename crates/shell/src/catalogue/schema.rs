@@ -134,6 +134,8 @@ pub enum Kind {
     Source,
     Destination,
     Package,
+    GoPackage,
+    Checkout,
     Config,
     Profile,
     Setting,
@@ -154,6 +156,7 @@ pub enum Kind {
 pub enum Fact {
     Nothing,
     Code,
+    Checks,
     Opaque,
     Dressing,
     Elsewhere,

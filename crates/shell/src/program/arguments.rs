@@ -35,7 +35,7 @@ pub(super) struct Arguments<'a> {
     pub unclear: Vec<&'a Word>,
     /// The word that stands where a subcommand would is known only at run time.
     pub hidden_subcommand: bool,
-    /// A word before the subcommand was taken for the value of an option that the description lacks.
+    /// The subcommand may be none: it follows `--`, or a word taken for the value of an option that is not described.
     pub guessed: bool,
 }
 
@@ -97,7 +97,8 @@ impl<'a> Arguments<'a> {
         let Some((name, spec)) = word.literal().and_then(|name| self.spec.subcommand(name)) else { return false };
         self.path.extend(self.operands.drain(..).filter(|_| self.spec.deep).map(|group| (group.text(), self.spec)));
         self.path.push((name, spec));
-        self.guessed |= after_value;
+        // `git stash -- list` stashes a file.
+        self.guessed |= after_value || self.dashes.is_some();
         (self.spec, self.dashes) = (spec, None);
         true
     }
@@ -183,7 +184,7 @@ impl<'a> Arguments<'a> {
             self.dashes.is_some_and(|before| before < self.operands.len())
         } else if let Some(count) = condition.strip_prefix('#') {
             count.parse().is_ok_and(|count: usize| self.operands.len() >= count)
-        } else if condition.starts_with('-') {
+        } else if condition.starts_with('-') && condition.len() > 1 {
             let (names, pattern) =
                 condition.split_once('=').map_or((condition, None), |(names, value)| (names, Some(value)));
             let visible =

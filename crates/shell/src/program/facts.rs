@@ -19,6 +19,24 @@ pub(super) fn external_kind(fact: Fact) -> Option<ExternalKind> {
     })
 }
 
+/// What a script or a subcommand that no description covers does elsewhere, going by its name.
+pub(super) fn announced<'a>(program: &str, operands: impl Iterator<Item = &'a Word>) -> Option<Effect> {
+    let kind = |name: &str| match name {
+        "deploy" | "gh-deploy" => Some(ExternalKind::Deploy),
+        "publish" | "upload" => Some(ExternalKind::Publish),
+        "push" => Some(ExternalKind::Push),
+        _ => None,
+    };
+    let words: Vec<_> = operands.map(Word::text).filter(|text| !text.starts_with('-')).take(3).collect();
+    let stem = program.rsplit('/').next()?.split('.').next()?;
+    // Code in a file named `upload.py` or `push.js` is as often a library.
+    let kind =
+        kind(stem).filter(|_| matches!(stem, "deploy" | "publish")).or_else(|| words.iter().copied().find_map(kind))?;
+    let summary = format!("Run `{}`", [&[program], &words[..]].concat().join(" "));
+    let targets = words.into_iter().map(str::to_owned).collect();
+    Some(Effect::External(External { kind, summary, targets, reversible: false }))
+}
+
 impl Walker<'_> {
     pub(super) fn facts(&mut self, call: &mut Call<'_>, say: &str) {
         for index in 0..call.facts.len() {
@@ -27,6 +45,7 @@ impl Walker<'_> {
             let has_network = || call.effects.iter().any(|effect| matches!(effect, Effect::Network(_)));
             let effect = match fact {
                 Fact::Code => Effect::RunsCode,
+                Fact::Checks => Effect::Checks,
                 Fact::Opaque => {
                     Effect::NotUnderstood(format!("`{}` runs commands that the line does not show", call.name()))
                 }

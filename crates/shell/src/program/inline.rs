@@ -1,7 +1,7 @@
-//! Code given to an interpreter on the line. It always counts as unknown code; this only finds the commands and
+//! Code given to an interpreter on the line. It is never read-only; this finds the commands and
 //! paths that it spells out, so that rules see them.
 
-use super::Call;
+use super::{Call, reports::only_reports};
 use crate::{Access, Effect, Word, walker::Walker};
 
 /// Functions that start a program, in Python, JavaScript, Ruby, Perl, PHP, Lua and awk.
@@ -22,6 +22,12 @@ const STARTERS: &[&str] = &[
     "passthru",
     "execvp",
     "execlp",
+    "execv",
+    "execve",
+    "execl",
+    "posix_spawn",
+    "create_subprocess_exec",
+    "create_subprocess_shell",
 ];
 /// Names that start a program only in code that mentions the module beside them.
 const QUALIFIED: &[(&str, &str)] =
@@ -29,8 +35,9 @@ const QUALIFIED: &[(&str, &str)] =
 
 impl Walker<'_> {
     pub(super) fn inline(&mut self, call: &mut Call<'_>, code: &Word) {
-        call.effects.push(Effect::RunsCode);
         let text = code.text();
+        let reports = code.literal().is_some() && only_reports(call.arguments.path[0].0, text);
+        call.effects.push(if reports { Effect::Checks } else { Effect::RunsCode });
         if !self.spend(text.len()) {
             return;
         }
@@ -60,6 +67,8 @@ impl Walker<'_> {
             let starts = STARTERS.contains(&name) || qualified.contains(&name) || (has_backticks && name == "exec");
             if starts && after.trim_start().starts_with(['(', '"', '\'']) {
                 self.started(after);
+            } else if has_backticks && (name == "qx" || rest.starts_with("%x") || (starts && after.starts_with(' '))) {
+                self.not_understood("inline code starts a program that it does not spell out");
             }
             rest = after;
         }
@@ -77,6 +86,10 @@ impl Walker<'_> {
             [] if rest.trim_start_matches(between).starts_with(')') => {}
             [] => walker.not_understood("inline code starts a program that it does not spell out"),
             [line] => walker.script(line),
+            // `execv` takes the program, and then its name again.
+            [program, words @ ..] if program.rsplit('/').next() == Some(words[0]) => {
+                walker.run(words.iter().map(|word| (*word).into()).collect())
+            }
             words => walker.run(words.iter().map(|word| (*word).into()).collect()),
         });
         if !strings.is_empty() && rest.trim_start().starts_with(['+', '%', '.']) {

@@ -59,6 +59,11 @@ impl Walker<'_> {
     pub(super) fn awk(&mut self, call: &mut Call<'_>, script: &Word) {
         if script.literal().is_none() || !awk_only_prints(script.text()) {
             self.inline(call, script);
+            let is_pipe =
+                |after: &str| after.trim_start().starts_with('"') || after.trim_start().starts_with("getline");
+            if script.text().replace("||", "").replace("\"|\"", "").split('|').skip(1).any(is_pipe) {
+                self.not_understood("awk pipes text to or from a command");
+            }
         }
     }
 

@@ -5,6 +5,7 @@ mod facts;
 mod inline;
 mod languages;
 mod readers;
+mod reports;
 mod values;
 
 use std::borrow::Cow;
@@ -55,6 +56,7 @@ impl Walker<'_> {
         let found = self.catalogue.find(name);
         let mut effects = Vec::new();
         let mut prints_names = false;
+        let asks_for_help = matches!(&words[1..], [only] if matches!(only.literal(), Some("--help" | "--version")));
         if let Some((name, spec)) = found {
             self.commands[at].role = Role::Known;
             self.apart(|walker| {
@@ -69,6 +71,8 @@ impl Walker<'_> {
                 walker.parent = Some(at);
                 walker.run(inner);
             });
+        } else if !asks_for_help {
+            effects.extend(facts::announced(first.text(), words[1..].iter()));
         }
         if first.literal().is_none() {
             effects.push(Effect::NotUnderstood(format!("the program `{first}` is known only at run time")));
@@ -76,7 +80,8 @@ impl Walker<'_> {
         if found.is_none() || !trusted {
             self.commands[at].role = Role::Unknown;
             self.guess(&words[usize::from(dir.is_none())..], Access::Read, &mut effects);
-            effects.push(Effect::RunsCode);
+            // An installed program answers these. A project's script may well ignore them.
+            effects.push(if asks_for_help && dir.is_none() { Effect::Checks } else { Effect::RunsCode });
         } else if matches!(self.state.steered, Some((Steering::Known, _))) && !matches!(name, "echo" | "true" | ":") {
             effects.push(Effect::RunsCode);
         }
@@ -129,6 +134,9 @@ impl Walker<'_> {
         if call.arguments.hidden_subcommand {
             call.effects
                 .push(Effect::NotUnderstood(format!("the subcommand of `{}` is known only at run time", call.name())));
+        }
+        if does.is_none() && !leaf.sub.is_empty() {
+            call.effects.extend(facts::announced(&call.name(), call.arguments.operands.iter().copied()));
         }
         if does.is_none() || call.arguments.guessed || (!call.arguments.unclear.is_empty() && has_risky_options(leaf)) {
             call.effects.push(Effect::RunsCode);

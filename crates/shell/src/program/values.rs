@@ -4,7 +4,7 @@ use std::{mem, slice};
 
 use super::{Call, joined};
 use crate::{
-    Access, Effect, ExternalKind, FileEffect, Network, Role, Word,
+    Access, Effect, ExternalKind, FileEffect, Network, Role, Target, Word,
     catalogue::schema::{Fact, Kind, Operands, Reader},
     state,
     variables::Steering,
@@ -106,6 +106,14 @@ impl Walker<'_> {
                 touch(Access::Write, false);
             }
             Kind::Archive => self.archive(call, word),
+            Kind::GoPackage => effects.push(match state::target(self.state.dir.as_deref(), word) {
+                Target::Path(path) if is_go_directory(word.text()) => Effect::BuildsGo(path),
+                _ => Effect::RunsCode,
+            }),
+            Kind::Checkout => effects.push(match word.literal().filter(|name| !name.contains(['*', '?', '['])) {
+                Some(name) => Effect::ChecksOut(name.to_owned()),
+                None => Effect::Discards(format!("Discard uncommitted changes to {word}")),
+            }),
             Kind::Move => {
                 touch(Access::Read, true);
                 touch(Access::Delete, true);
@@ -170,6 +178,7 @@ impl Walker<'_> {
         if !is_stream {
             self.touch(file, Access::Read, false, effects);
         }
+        effects.extend(super::facts::announced(file.text(), std::iter::empty()));
         if is_shell && (is_stream || file.may_be_option()) {
             effects.push(Effect::NotUnderstood("it runs shell code that is known only at run time".into()));
         }
@@ -287,6 +296,11 @@ impl Walker<'_> {
             call.effects.push(Effect::RunsCode);
         }
     }
+}
+
+/// Whether `go` takes this for a directory or a whole tree, and not for a file, an import path or another pattern.
+fn is_go_directory(text: &str) -> bool {
+    text.starts_with(['.', '/']) && !text.ends_with(".go") && !text.trim_end_matches("/...").contains("...")
 }
 
 /// The connection to a URL. An unknown word has one only if its known start holds the whole authority.

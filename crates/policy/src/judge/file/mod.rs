@@ -204,8 +204,12 @@ impl<'a> Judge<'a> {
             return;
         }
         let is_plan = self.is_plan(&touch);
+        let is_note =
+            self.is_frozen() && private && touch.changes() && access != Access::Delete && self.policy.is_scratch(&path);
         let ordinary = if is_plan {
             Ruling::routine("plan-directory", "plans may be written here")
+        } else if is_note {
+            Ruling::builtin(Verdict::Allow, "plan-scratch", "it is in the sandbox's own temporary directory")
         } else {
             self.ordinary(&touch, protection.as_ref(), cover)
         };
@@ -233,7 +237,7 @@ impl<'a> Judge<'a> {
             let target = path.to_str().filter(|_| !(usage.partial && inside));
             (consequence, undo, target.map(|target| Permit { operation, target: target.to_owned() }))
         };
-        if is_plan {
+        if is_plan || is_note {
             self.record_in_any_mode(touch.effect(), target, true, ruling, details);
         } else {
             self.record(touch.effect(), target, touch.changes(), ruling, details);
