@@ -225,3 +225,17 @@ fn a_move_that_the_file_system_refuses_leaves_everything_in_place() {
     let outcome = world.command("unshare").args(["-Ucm", "--keep-caps", "sh", "-ec", script]).finish().ok();
     assert_eq!(outcome.stdout, "cross-device\n.\n./d\n./d/a\n./d/closed\n./d/closed/b\n./d/z\n");
 }
+
+#[test]
+fn an_approved_deletion_outside_works_and_can_be_undone() {
+    for (line, path) in [("rm ../outside/file", "file"), ("rm -r ../outside/dir", "dir")] {
+        let world = World::new(Place::Home);
+        world.host("cd ../outside; mkdir dir; echo old | tee file dir/file");
+        let refused = world.run(&[], &["sh", "-c", line]).finish().exits(126);
+        let id = refused.stderr.split("toprope approve ").nth(1).unwrap().split('`').next().unwrap();
+        world.host(&format!("toprope approve {id}"));
+        world.run(&[], &["sh", "-c", line]).finish().ok().quiet();
+        world.host(&format!("test ! -e ../outside/{path}; toprope undo"));
+        assert_eq!(world.host("cat ../outside/file ../outside/dir/file").stdout, "old\nold\n");
+    }
+}

@@ -35,3 +35,19 @@ pub fn namespace_of(socket: impl AsFd) -> Result<OwnedFd> {
     // SAFETY: the descriptor was just made, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
+
+/// Keeps a statically linked program to the C library's built-in ways of looking up a host. Any other
+/// would load the machine's modules, which may be made for another version of that library.
+#[cfg(target_env = "gnu")]
+pub fn use_built_in_lookups() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const libc::c_char, services: *const libc::c_char) -> libc::c_int;
+    }
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    // SAFETY: both strings are static and NUL-terminated. `AT_BASE` is 0 only when there is no dynamic loader.
+    ONCE.call_once(|| unsafe {
+        if libc::getauxval(libc::AT_BASE) == 0 {
+            __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr());
+        }
+    });
+}

@@ -124,6 +124,8 @@ impl<'a> Outside<'a> {
             explanation
         });
         let setup = Setup { access: self.access, env: self.job.env, authority: self.authority.take(), on_refusal };
+        #[cfg(target_env = "gnu")]
+        toprope_sys::net::use_built_in_lookups();
         Ok((Proxy::start(setup)?, heard))
     }
 

@@ -148,7 +148,7 @@ impl View {
     /// Whether `path` is a granted one, other than the workspace, that stands in a directory of the jail's own.
     /// The keeper makes and deletes it, since only it can mount.
     pub fn is_removable(&self, path: &Path) -> bool {
-        matches!(self.nodes.get(path.as_os_str()), Some(Node::Awaited | Node::Granted { writable: true }))
+        matches!(self.nodes.get(path.as_os_str()), Some(Node::Awaited | Node::Blind | Node::Granted { writable: true }))
             && beneath(&self.workspace, path).is_none()
             && path.parent().is_some_and(|dir| !self.shows(dir))
     }
@@ -229,7 +229,9 @@ impl<'a> Plan<'a> {
                 let (holder, writable) = (holder.to_owned(), *writable || changes);
                 self.view.set(&holder, Node::Granted { writable });
             } else if paths::lstat(path).is_ok() {
-                let reads = self.grant.rights(path).contains(Rights::READ) || self.is_system(path);
+                let reads = self.grant.rights(path).contains(Rights::READ) || self.is_system(path)
+// `rm -r` must find a directory there, and not a link.
+|| (entry.named && entry.rights.contains(Rights::DELETE) && path.is_dir());
                 self.view.set(path, if reads { Node::Granted { writable: changes } } else { Node::Blind });
             } else if changes && path.parent().is_some_and(Path::is_dir) {
                 self.view.set(path, Node::Awaited);

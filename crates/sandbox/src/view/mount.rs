@@ -7,7 +7,7 @@ use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, fsconfig_create,
@@ -136,12 +136,14 @@ impl Mounts {
     /// Deletes a granted file or empty directory that is a mount of its own.
     pub fn withdraw(&self, path: &Path) -> Result<()> {
         let (dir, name) = path.parent().zip(path.file_name()).ok_or(Errno::NOENT)?;
-        let shown = paths::open_exact(&self.root, from_root(path))?;
+        // The link to an unreadable path is opened itself.
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let shown = rustix::fs::openat2(&self.root, from_root(path), flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
         let flags = if is_directory(&shown)? { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         if !self.previewed {
             rustix::fs::unlinkat(paths::open_exact(&self.host, from_root(dir))?, name, flags)?;
         }
-        // After a dry run's `admit` there is no mount.
+        // There is no mount on such a link, nor after a dry run's `admit`.
         let _ = rustix::mount::unmount(paths::by_descriptor(&shown), UnmountFlags::DETACH);
         rustix::fs::unlinkat(paths::open_exact(&self.root, from_root(dir))?, name, flags)
     }
