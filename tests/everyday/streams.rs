@@ -37,6 +37,10 @@ fn dev_stdout_works_wherever_output_goes() {
         world.write_program("say", "#!/bin/sh\necho out >/dev/stdout; echo err >>/dev/stderr\n");
         world.host("toprope run -- ./say >../outside/out 2>../outside/err").quiet();
         assert_eq!([world.read("../outside/out"), world.read("../outside/err")], ["out\n", "err\n"]);
+        world.host(
+            "toprope run -c 'echo line >/dev/stdout; echo more >>/dev/stderr' >../outside/line 2>>../outside/line",
+        );
+        assert_eq!(world.read("../outside/line"), "line\nmore\n");
         assert_eq!(world.host("toprope run -- ./say 2>/dev/null | cat").stdout, "out\n");
         assert_eq!(world.host("toprope run -- cat /dev/stdin <../outside/out").stdout, "out\n");
     }

@@ -56,7 +56,11 @@ impl Walk {
             return;
         };
         self.kind = if metadata.is_dir() { Kind::Directory } else { Kind::File };
+        // These are toprope's own streams. The command's are open already, and need no grant.
+        let is_stream =
+            self.path.starts_with("/proc") && ["fd/0", "fd/1", "fd/2"].iter().any(|end| self.path.ends_with(end));
         if follow
+            && !(is_stream && self.path.starts_with(format!("/proc/{}", std::process::id())))
             && metadata.is_symlink()
             && self.links < LINK_LIMIT
             && let Ok(target) = fs::read_link(&self.path)

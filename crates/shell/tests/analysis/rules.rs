@@ -104,7 +104,7 @@ fn a_consequence_names_its_target() {
         ("git push origin main", "Push main to origin", false),
         ("git push -f", "Force-push the current branch to its remote, overwriting its history", false),
         ("gh pr comment 7 -b x", "Comment on pull request 7", true),
-        ("cargo publish -p a", "Publish a to crates.io", false),
+        ("cargo publish -p a", "Publish a to the crate registry", false),
         ("kubectl delete pod a", "Run `kubectl delete pod a`", false),
     ] {
         let analysis = analyse(line);
