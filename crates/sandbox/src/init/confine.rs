@@ -50,6 +50,10 @@ pub fn command_rules(mounts: &Mounts, view: &View) -> Result<OwnedFd, Failure> {
     let reading = if has_unreadable { AccessFs::ReadFile.into() } else { BitFlags::EMPTY };
     let mut rules = Rules::new(reading | AccessFs::ResolveUnix, Scope::Signal | Scope::AbstractUnixSocket)?;
     if has_unreadable {
+        // Landlock walks up from a file only until a rule allows it.
+        for (path, _) in view.nodes().filter(|(_, node)| matches!(node, Node::Granted { .. })) {
+            rules.allow_path(mounts, path, reading)?;
+        }
         for top in paths::walk(Path::new("/"), Some(1)).filter(|top| top.path() != BLIND && !top.path_is_symlink()) {
             rules.allow_path(mounts, top.path(), reading)?;
         }
