@@ -203,3 +203,13 @@ fn an_edited_envrc_is_masked_only_if_it_may_hold_a_secret() {
         assert!(!world.run(&[], &["cat", ".envrc"]).finish().ok().stdout.contains("hunter2"), "{line}");
     }
 }
+
+#[test]
+fn a_secret_file_is_shown_once_it_is_staged_in_a_large_index() {
+    let world = World::with_repository(Place::Home);
+    world.host("mkdir many; (cd many; touch $(seq 500)); git add many; echo API_KEY=hunter2 >.env.test");
+    let is_shown = || world.run(&[], &["cat", ".env.test"]).finish().ok().stdout.contains("hunter2");
+    assert!(!is_shown() && !is_shown());
+    world.host("git add .env.test");
+    assert!(is_shown());
+}

@@ -1,6 +1,6 @@
 //! Calls on sockets.
 
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::io::Result;
 
@@ -26,14 +26,6 @@ pub fn add_loopback_address(socket: impl AsFd, address: std::net::Ipv4Addr) -> R
     let request = libc::ifreq { ifr_name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_addr } };
     // SAFETY: `SIOCSIFADDR` reads one `ifreq`, and uses only the name and address that are set above.
     check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFADDR as _, &request) }).map(drop)
-}
-
-/// The network namespace that `socket` belongs to.
-pub fn namespace_of(socket: impl AsFd) -> Result<OwnedFd> {
-    // SAFETY: `SIOCGSKNS` takes no argument.
-    let fd = check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCGSKNS as _) })?;
-    // SAFETY: the descriptor was just made, so nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
 /// Keeps a statically linked program to the C library's built-in ways of looking up a host. Any other

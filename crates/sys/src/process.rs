@@ -1,13 +1,16 @@
 //! Starting a copy of this process in new namespaces.
 
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustix::io::Result;
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 use rustix::thread::UnshareFlags;
 
 use crate::check;
+
+/// Has `pidfd_open` take any thread, and not only a process's first.
+pub const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
 
 /// The status of a copy that panicked or could not be made.
 pub(crate) const BROKEN: i32 = 125;
@@ -70,10 +73,12 @@ pub fn exit(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
-/// Moves the calling thread, and no other, to a new network namespace.
-pub fn unshare_network() -> Result<()> {
+/// Moves the calling thread, and no other, to new network and IPC namespaces. Another thread can follow it there
+/// with the descriptor that this returns.
+pub fn unshare_network_and_ipc() -> Result<OwnedFd> {
     // SAFETY: only unsharing the descriptor table can invalidate what other code holds.
-    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET | UnshareFlags::NEWIPC) }?;
+    rustix::process::pidfd_open(rustix::thread::gettid(), PIDFD_THREAD)
 }
 
 /// Sends `signal` to every process that the caller may signal, except itself. Meant for the first

@@ -6,10 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use bstr::ByteSlice;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+use rustix::process::{Pid, PidfdGetfdFlags};
+use toprope_sys::process::PIDFD_THREAD;
 
 const PATH_MAX: usize = libc::PATH_MAX as usize;
-const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// Every process that a thread number can name here has the same grant, so a reused number gains nothing.

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Gid, Pid, Signal, Uid};
-use rustix::thread::LinkNameSpaceType;
+use rustix::thread::ThreadNameSpaceType;
 use toprope_policy::grant::Grant;
 use toprope_provenance::Ledger;
 use toprope_sys::notify::Listener;
@@ -119,8 +119,11 @@ impl Init<'_> {
         let commands = confine::command_rules(&mounts, self.view)?;
         let filter = filter::build(&self.grant.limits);
         let network: OwnedFd = network.recv().step("hear from the keeper")??;
-        rustix::thread::move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
-            .step("enter the network namespace")?;
+        rustix::thread::move_into_thread_name_spaces(
+            network.as_fd(),
+            ThreadNameSpaceType::NETWORK | ThreadNameSpaceType::INTER_PROCESS_COMMUNICATION,
+        )
+        .step("enter the network namespace")?;
         self.network.iter().try_for_each(|network| network.await_trust(reporter, mounts.root.as_fd()))?;
         confine::this_thread(brokers)?;
 

@@ -19,9 +19,9 @@ const IPV4_QUESTION: &[u8] = &[0, 1, 0, 1];
 pub struct Resolver(UdpSocket);
 
 impl Resolver {
-    /// Moves this thread to a new network namespace, which it also returns.
+    /// Moves this thread to new network and IPC namespaces, and also returns the way for another to follow.
     pub fn in_new_network(is_online: bool) -> Result<(Self, OwnedFd), Failure> {
-        toprope_sys::process::unshare_network().step("create a network namespace")?;
+        let namespace = toprope_sys::process::unshare_network_and_ipc().step("create a network namespace")?;
         let any = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 53)).step("start the jail's resolver")?;
         toprope_sys::net::raise_loopback(&any).step("bring up the loopback interface")?;
         if is_online {
@@ -29,7 +29,6 @@ impl Resolver {
             toprope_sys::net::add_loopback_address(&any, Ipv4Addr::new(127, 0, 0, 2)).step("add an address")?;
         }
         any.set_nonblocking(true).step("start the jail's resolver")?;
-        let namespace = toprope_sys::net::namespace_of(&any).step("name the network namespace")?;
         Ok((Self(any), namespace))
     }
 

@@ -24,12 +24,9 @@ use crate::limits::Cgroups;
 use crate::view::{self, View};
 use crate::{Changes, Ending, Error, Job, Limit, Masked, Outcome, Preview, Refusal, environment, network, paths};
 
-/// Init makes the network namespace itself, in parallel with the mounts.
-const NAMESPACES: UnshareFlags = UnshareFlags::NEWUSER
-    .union(UnshareFlags::NEWNS)
-    .union(UnshareFlags::NEWPID)
-    .union(UnshareFlags::NEWIPC)
-    .union(UnshareFlags::NEWUTS);
+/// Init makes the network and IPC namespaces itself, in parallel with the mounts.
+const NAMESPACES: UnshareFlags =
+    UnshareFlags::NEWUSER.union(UnshareFlags::NEWNS).union(UnshareFlags::NEWPID).union(UnshareFlags::NEWUTS);
 
 /// A refusal waits this long, or until the end, so that it does not land in the middle of the command's own complaint.
 const QUIET: Duration = Duration::from_millis(500);

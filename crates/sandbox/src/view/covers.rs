@@ -52,16 +52,33 @@ impl Cover {
     }
 }
 
+/// In bytes.
+const LARGE_INDEX: u64 = 16 << 10;
+
 /// Indexes by work tree, each read at most once.
 #[derive(Default)]
 pub(super) struct Indexes(HashMap<PathBuf, Option<Index>>);
 
 impl Indexes {
     /// Whether git has these very bytes. A name in the index would not do: a sandbox can add any name.
-    fn hold(&mut self, path: &Path, content: &[u8]) -> bool {
+    fn hold(&mut self, path: &Path, content: &[u8], state: &Path) -> bool {
         let Some(repository) = path.ancestors().skip(1).find_map(Repository::at) else { return false };
+        let Ok(index) = repository.git_dir.join("index").metadata() else { return false };
+        // A large index takes long to read, so a "no" is remembered until it or the file changes.
+        let stamp = format!("{} {} {}.{}", index.ino(), index.len(), index.ctime(), index.ctime_nsec());
+        let question = Sha256::new_with_prefix(stamp).chain_update(content).finalize();
+        let is_large = index.len() > LARGE_INDEX;
+        let memory = || scan::memory_of(path, state);
+        if is_large && std::fs::read(memory()).is_ok_and(|known| known == question[..]) {
+            return false;
+        }
         let index = self.0.entry(repository.work_tree.clone()).or_insert_with(|| repository.index().ok());
-        index.as_ref().zip(beneath(path, &repository.work_tree)).is_some_and(|(index, name)| index.holds(name, content))
+        let name = beneath(path, &repository.work_tree);
+        let holds = index.as_ref().zip(name).is_some_and(|(index, name)| index.holds(name, content));
+        if is_large && !holds {
+            let _ = scan::store(&memory(), &question);
+        }
+        holds
     }
 }
 
@@ -166,7 +183,7 @@ impl Plan<'_> {
             Some(Ok(content)) if real.ends_with(".envrc") && toprope_secrets::is_plain_envrc(&content) => None,
             Some(Ok(content)) => Cover::masked(kind, &content).filter(|_| {
                 !authored_mark(&self.grant.dirs.state, &Sha256::digest(&content)).exists()
-                    && !indexes.hold(&real, &content)
+                    && !indexes.hold(&real, &content, &self.grant.dirs.state)
             }),
             // No key is that large, and these names are also those of data, such as `id_map.csv`.
             Some(Err(error))

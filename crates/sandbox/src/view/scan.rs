@@ -57,7 +57,7 @@ struct Summary<'a> {
 /// The entries beneath `root` whose names are those of secret files, protected files or their holders.
 pub fn finds(root: &Path, cwd: &Path, state: &Path) -> BTreeSet<PathBuf> {
     let Ok(root_fd) = paths::open_exact(CWD, root) else { return BTreeSet::new() };
-    let file = state.join("scans").join(hex::encode(&Sha256::digest(paths::bytes(root))[..16]));
+    let file = memory_of(root, state);
     let stored = std::fs::read(&file).unwrap_or_default();
     let memory = postcard::take_from_bytes::<Summary>(&stored).ok().filter(|(summary, _)| summary.version == VERSION);
     let is_same_place = memory.as_ref().is_some_and(|(summary, _)| summary.cwd == paths::bytes(cwd));
@@ -91,16 +91,22 @@ pub fn finds(root: &Path, cwd: &Path, state: &Path) -> BTreeSet<PathBuf> {
         // Without its memory the next search is slower, and no less thorough near the top.
         let stamps = search.now.iter().map(|(dir, listing)| (dir.as_encoded_bytes(), listing.stamp)).collect();
         let found = found.iter().map(|path| paths::bytes(path)).collect();
-        let _ = store(&file, &(Summary { version: VERSION, cwd: paths::bytes(cwd), stamps, found }, &search.now));
+        let memory = (Summary { version: VERSION, cwd: paths::bytes(cwd), stamps, found }, &search.now);
+        let _ = postcard::to_stdvec(&memory).map(|bytes| store(&file, &bytes));
     }
     found.into_iter().map(|path| root.join(path)).collect()
 }
 
-fn store(file: &Path, memory: &(Summary, &Listings)) -> std::io::Result<()> {
+/// Where what is known of `path` is remembered.
+pub fn memory_of(path: &Path, state: &Path) -> PathBuf {
+    state.join("scans").join(hex::encode(&Sha256::digest(paths::bytes(path))[..16]))
+}
+
+pub fn store(file: &Path, memory: &[u8]) -> std::io::Result<()> {
     let dir = file.parent().unwrap_or(file);
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     let mut fresh = tempfile::NamedTempFile::new_in(dir)?;
-    fresh.write_all(&postcard::to_stdvec(memory).map_err(std::io::Error::other)?)?;
+    fresh.write_all(memory)?;
     // Renaming over a file makes some file systems write the new one out first.
     let _ = std::fs::remove_file(file);
     fresh.persist(file).map(drop).map_err(|failure| failure.error)
