@@ -72,7 +72,7 @@ const JOBS: [Job; 7] = [
         },
         reset: Some("rm -rf target"),
         argv: &["cargo", "build", "-q", "--offline", "--locked"],
-        rounds: 5,
+        rounds: 15,
     },
 ];
 
