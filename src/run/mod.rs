@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use rustix::process::Signal;
-use toprope_gate::approval::Terminal;
+use toprope_gate::approval::anyone;
 use toprope_gate::{Ending, Execution, Gate, Refusal, Report, Request};
 
 use crate::options::RequestArgs;
@@ -72,10 +72,10 @@ pub fn main(args: Args) -> Outcome {
     Ok(ExitCode::from(report.exit_status))
 }
 
-/// The one path, as a person at a terminal takes it.
+/// The one path, as the command line takes it.
 fn execute(gate: &mut Gate, request: Request, dry_run: bool) -> Result<Report, Refusal> {
-    let mut terminal = Terminal::open();
-    let ticket = gate.authorize(request, terminal.as_mut().map(|terminal| terminal as _))?;
+    let mut person = anyone(&gate.policy().dirs().state);
+    let ticket = gate.authorize(request, person.as_deref_mut().map(|person| person as _))?;
     let execution = Execution { foreground: true, dry_run, ..Execution::default() };
     gate.execute(ticket, execution, &mut |refusal| say(refusal))
 }

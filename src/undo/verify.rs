@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use toprope_gate::approval::Terminal;
+use toprope_gate::approval::anyone;
 use toprope_gate::verify::{Checks, FAILED, Verification};
-use toprope_gate::{Error, Gate};
+use toprope_gate::{Error, Gate, user_dirs};
 
 use super::revert::say_leftovers;
 use super::{Selection, say_uncovered};
@@ -43,10 +43,10 @@ fn verify(args: &Args) -> Result<Verification, Error> {
     Ok(verification)
 }
 
-/// Connects a contract's checks to the person at the terminal.
+/// Connects a contract's checks to the person at the terminal or a console.
 pub fn with_checks<T>(actor: Option<String>, verify: impl FnOnce(Checks) -> T) -> T {
-    let mut terminal = Terminal::open();
-    let approver = terminal.as_mut().map(|terminal| terminal as _);
+    let mut person = user_dirs().ok().and_then(|dirs| anyone(&dirs.state));
+    let approver = person.as_deref_mut().map(|person| person as _);
     verify(Checks { approver, actor, foreground: true, say: &mut |line| say(line) })
 }
 

@@ -129,12 +129,10 @@ impl Gate {
         {
             return Ok(Some(Approved { by: grant.granted_by, duration: Duration::Once }));
         }
-        let Some(approver) = approver else {
-            return Err(Refusal::Unapproved {
-                id: approval::leave(state, &question)?,
-                decision: decision.clone().into(),
-            });
+        let leave = |decision: Decision| {
+            Err(Refusal::Unapproved { id: approval::leave(state, &question)?, decision: decision.into() })
         };
+        let Some(approver) = approver else { return leave(decision.clone()) };
         match approver.ask(&question) {
             Answer::Allow(duration) => {
                 if duration != Duration::Once {
@@ -144,6 +142,9 @@ impl Gate {
             }
             Answer::Deny => Err(Refusal::Declined(decision.clone().into())),
             Answer::Cancel => Err(Refusal::Cancelled),
+            Answer::Missed => {
+                leave(Decision { reason: format!("{}; no answer came in time", decision.reason), ..decision.clone() })
+            }
         }
     }
 
@@ -196,7 +197,7 @@ fn permission(
             (decision.verdict, decision.reason.clone(), None)
         }
         Ok(Some(Approved { by, .. })) => (Verdict::Allow, format!("{}; approved by {by}", decision.reason), None),
-        Err(Refusal::Unapproved { id, .. }) => {
+        Err(Refusal::Unapproved { id, decision }) => {
             (Verdict::Deny, format!("{}; nobody could be asked", decision.reason), Some(id))
         }
         Err(Refusal::Declined(_)) => (Verdict::Deny, format!("{}; denied at the prompt", decision.reason), None),

@@ -1,5 +1,6 @@
 //! Asking a person, and remembering the answer.
 
+mod console;
 mod ledger;
 mod pending;
 mod terminal;
@@ -14,6 +15,7 @@ use toprope_policy::permit::Permit;
 use toprope_policy::{Approval, Decision, Request};
 use toprope_secrets::redact;
 
+pub use console::{Attendant, Console, Waiting};
 pub(crate) use ledger::{InForce, Ledger};
 pub use ledger::{StoredGrant, Term, grants, revoke};
 pub(crate) use pending::leave;
@@ -37,6 +39,8 @@ pub enum Answer {
     Deny,
     /// No answer at all. Nothing runs.
     Cancel,
+    /// Nobody answered in time. Nothing runs, and the request is left for `toprope approve`.
+    Missed,
 }
 
 /// Somebody who can be asked.
@@ -46,6 +50,14 @@ pub trait Approver {
 
     /// Shows the question and waits. Give only an answer that [`Question::offers`].
     fn ask(&mut self, question: &Question) -> Answer;
+}
+
+/// The person at the terminal, or else one at a console.
+pub fn anyone(state: &Path) -> Option<Box<dyn Approver>> {
+    match Terminal::open() {
+        Some(terminal) => Some(Box::new(terminal)),
+        None => Some(Box::new(Console::attended(state)?)),
+    }
 }
 
 /// What a person is asked. Its text has no secrets, but it comes from an agent: escape it before showing it.

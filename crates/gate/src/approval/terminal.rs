@@ -56,7 +56,7 @@ impl Terminal {
             |tty: &File| termios::tcgetattr(tty).is_ok_and(|modes| modes.local_modes.contains(LocalModes::ICANON));
         // A program that reads each key has the terminal to itself.
         if !is_line_by_line(&self.0) {
-            return Ok(Answer::Cancel);
+            return Ok(Answer::Missed);
         }
         let lasting = [("session", Duration::Session), ("always", Duration::Always)];
         let lasting: Vec<_> = lasting.into_iter().filter(|(_, duration)| question.offers(*duration).is_ok()).collect();

@@ -1,4 +1,4 @@
-//! Puts a running command's connection or request to a person: at the terminal, or else for `toprope approve`.
+//! Puts a running command's connection or request to a person: at the terminal or a console, or else for `toprope approve`.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use toprope_policy::permit::{Operation, Permit};
 use toprope_policy::{Approval, Decision, EffectKind, Mode, Request, Undo, Verdict};
 
 use super::warden::lock;
-use crate::approval::{self, Answer, Duration, Ledger, Question, Terminal, person};
+use crate::approval::{self, Answer, Approver, Console, Duration, Ledger, Question, Terminal, person};
 use crate::authorize::{Approved, record};
 use crate::{Authorized, Error, Launch};
 
@@ -117,17 +117,17 @@ impl Asker {
         let question = Question::new(&self.request, &self.workspace, &self.cwd, &decision);
         let approved = match Ledger::spend(&self.state, &question.fingerprint)? {
             Some(grant) => Approved { by: grant.granted_by, duration: Duration::Once },
-            None => match self.at_terminal(&question, host) {
-                Answer::Allow(duration) => {
+            None => match self.put(&question, host) {
+                Some((by, Answer::Allow(duration))) => {
                     if duration != Duration::Once {
-                        Ledger::grant(&self.state, &question, duration, &person())?;
+                        Ledger::grant(&self.state, &question, duration, &by)?;
                     }
-                    Approved { by: person(), duration }
+                    Approved { by, duration }
                 }
-                Answer::Deny => {
+                Some((_, Answer::Deny)) => {
                     return Ok(Err(Denial { reason: "it was denied at the prompt".into(), ..denial(objection) }));
                 }
-                Answer::Cancel => {
+                None | Some((_, Answer::Cancel | Answer::Missed)) => {
                     let id = approval::leave(&self.state, &question)?;
                     let lasting =
                         if question.permits().is_some() { " (with --always, it is not asked again)" } else { "" };
@@ -141,8 +141,13 @@ impl Asker {
         Ok(Ok(()))
     }
 
-    fn at_terminal(&self, question: &Question, host: Option<&str>) -> Answer {
-        let ask = |host| Terminal::open()?.ask_beside_command(question, host, &self.stopped).ok();
-        host.filter(|_| self.at_terminal).and_then(ask).unwrap_or(Answer::Cancel)
+    /// Who was asked, and the answer.
+    fn put(&self, question: &Question, host: Option<&str>) -> Option<(String, Answer)> {
+        let at_terminal = |host| Terminal::open()?.ask_beside_command(question, host, &self.stopped).ok();
+        match host.filter(|_| self.at_terminal).and_then(at_terminal) {
+            Some(answer) if answer != Answer::Missed => Some((person(), answer)),
+            _ => Console::attended(&self.state)
+                .map(|console| (console.name(), console.ask_until(question, &self.stopped))),
+        }
     }
 }

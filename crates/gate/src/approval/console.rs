@@ -1,0 +1,168 @@
+//! Asks the person who has `toprope ui` or `toprope approvals --watch` open.
+//!
+//! The two sides meet in a directory of the state, which no sandbox can reach. Each side keeps its file locked, so the
+//! kernel says when it has died. An answer renames the question's file and giving up removes it, so only one can happen.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{self, Instant};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use toprope_audit::Timestamp;
+
+use super::{Answer, Approver, Duration, Pending, Question, fresh_id, outside_sandbox, person};
+use crate::Error;
+
+/// The number is the version of the files in it.
+const DIRECTORY: &str = "console-1";
+const ATTENDANT: &str = "attendant";
+const QUESTION: &str = "question";
+const DRAFT: &str = "draft";
+/// Each answer, under the extension that it gives to the question's file.
+const ANSWERS: [(&str, Answer); 5] = [
+    ("once", Answer::Allow(Duration::Once)),
+    ("session", Answer::Allow(Duration::Session)),
+    ("always", Answer::Allow(Duration::Always)),
+    ("deny", Answer::Deny),
+    ("cancel", Answer::Cancel),
+];
+const GLANCE: time::Duration = time::Duration::from_millis(40);
+
+/// A file that counts only while its maker lives.
+struct Notice {
+    path: PathBuf,
+    _locked: File,
+}
+
+impl Notice {
+    fn post(directory: &Path, id: &str, kind: &str, content: &impl Serialize) -> io::Result<Self> {
+        let path = directory.join(id).with_extension(kind);
+        let draft = path.with_extension(DRAFT);
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+        file.lock()?;
+        file.write_all(&serde_json::to_vec(content)?)?;
+        fs::rename(draft, &path)?;
+        Ok(Self { path, _locked: file })
+    }
+
+    /// The file, if its maker lives. Those who look share their lock, so they never take each other for the maker.
+    fn open(path: &Path) -> Option<File> {
+        File::open(path).ok().filter(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    fn paths(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+        fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+    }
+
+    fn all<T: DeserializeOwned>(directory: &Path, kind: &str) -> impl Iterator<Item = T> {
+        let of_kind = Self::paths(directory).filter(move |path| path.extension() == Some(kind.as_ref()));
+        of_kind.filter_map(|path| serde_json::from_reader(io::BufReader::new(Self::open(&path)?)).ok())
+    }
+}
+
+impl Drop for Notice {
+    fn drop(&mut self) {
+        // A file that stays is unlocked, so it counts for nothing, and the next attendant removes it.
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// The asking side. Without an answer in time, or if the last console closes, the request is refused.
+#[derive(Debug, Clone)]
+pub struct Console {
+    directory: PathBuf,
+    patience: time::Duration,
+}
+
+impl Console {
+    /// `None` unless a console is open now. Where none ever was, this costs one system call.
+    pub fn attended(state: &Path) -> Option<Self> {
+        let directory = state.join(DIRECTORY);
+        let patience = Notice::all(&directory, ATTENDANT).max()?;
+        outside_sandbox().ok().map(|()| Self { directory, patience })
+    }
+
+    /// Waits no longer than this for each answer. It never lengthens the console's own time-out.
+    pub fn within(self, limit: time::Duration) -> Self {
+        Self { patience: self.patience.min(limit), ..self }
+    }
+
+    /// Asks, and gives up as soon as `ended` is set.
+    pub fn ask_until(&self, question: &Question, ended: &AtomicBool) -> Answer {
+        let (asked_at, started) = (Timestamp::now(), Instant::now());
+        let request = Pending { id: fresh_id(), asked_at, question: question.clone() };
+        let waiting = Waiting { request, until: Timestamp(asked_at.0 + self.patience) };
+        let Ok(notice) = Notice::post(&self.directory, &waiting.request.id, QUESTION, &waiting) else {
+            return Answer::Missed;
+        };
+        let is_attended = || Notice::all::<time::Duration>(&self.directory, ATTENDANT).next().is_some();
+        while notice.path.exists() && !ended.load(Ordering::Relaxed) && is_attended() {
+            let Some(left) = self.patience.checked_sub(started.elapsed()) else { break };
+            std::thread::sleep(GLANCE.min(left));
+        }
+        let _ = fs::remove_file(&notice.path);
+        let given = ANSWERS.into_iter().find(|(name, _)| fs::remove_file(notice.path.with_extension(name)).is_ok());
+        given.map_or(Answer::Missed, |(_, answer)| answer)
+    }
+}
+
+impl Approver for Console {
+    fn name(&self) -> String {
+        format!("{} at the console", person())
+    }
+
+    fn ask(&mut self, question: &Question) -> Answer {
+        self.ask_until(question, &AtomicBool::new(false))
+    }
+}
+
+/// A request whose maker waits for the answer.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiting {
+    #[serde(flatten)]
+    pub request: Pending,
+    /// When it will be refused.
+    pub until: Timestamp,
+}
+
+/// The answering side. While one exists, [`Console::attended`] finds it.
+pub struct Attendant {
+    directory: PathBuf,
+    _presence: Notice,
+}
+
+impl Attendant {
+    /// Makes each ask wait for at most `patience`.
+    pub fn open(state: &Path, patience: time::Duration) -> Result<Self, Error> {
+        outside_sandbox()?;
+        let directory = state.join(DIRECTORY);
+        DirBuilder::new().recursive(true).mode(0o700).create(&directory).map_err(Error::io("create", &directory))?;
+        let is_left_over = |path: &PathBuf| path.extension() != Some(DRAFT.as_ref()) && Notice::open(path).is_none();
+        Notice::paths(&directory).filter(is_left_over).for_each(|path| drop(fs::remove_file(path)));
+        let presence = Notice::post(&directory, &fresh_id(), ATTENDANT, &patience);
+        Ok(Self { _presence: presence.map_err(Error::io("write in", &directory))?, directory })
+    }
+
+    /// The requests whose makers wait now, oldest first.
+    pub fn waiting(&self) -> Vec<Waiting> {
+        let mut waiting: Vec<Waiting> = Notice::all(&self.directory, QUESTION).collect();
+        waiting.sort_by_key(|waiting| waiting.request.asked_at.0);
+        waiting
+    }
+
+    /// Answers a request. Its maker records the answer, and saves a lasting grant.
+    pub fn answer(&self, id: &str, answer: Answer) -> Result<(), Error> {
+        let gone = || Error::NoSuchRequest(id.to_owned());
+        let waiting = self.waiting().into_iter().find(|waiting| waiting.request.id == id).ok_or_else(gone)?;
+        if let Answer::Allow(duration) = answer {
+            waiting.request.question.offers(duration)?;
+        }
+        let name = ANSWERS.into_iter().find(|(_, own)| *own == answer).map_or("cancel", |(name, _)| name);
+        let path = self.directory.join(id);
+        fs::rename(path.with_extension(QUESTION), path.with_extension(name)).map_err(|_| gone())
+    }
+}
