@@ -27,8 +27,6 @@ pub enum Message {
     Suspected(Refusal),
     /// The command was stopped by this signal.
     Stopped(i32),
-    /// Comes with the jail's root, where the supervisor is to write the trusted certificates.
-    AwaitsTrust,
     /// Comes with a listener, on which the command's connections to this target arrive.
     Listening(crate::network::Target),
     /// The command connects to this granted socket of the host's.

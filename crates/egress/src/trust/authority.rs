@@ -1,4 +1,4 @@
-//! The certificate authority of one run. Its key is only ever in this process's memory.
+//! The certificate authority that only sandboxes trust. Its key enters none of them.
 
 use std::collections::HashMap;
 use std::io;
@@ -12,32 +12,32 @@ use rustls::ServerConfig;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use url::Host;
 
-/// Longer than an agent's session. The key is gone when the run ends.
-const LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 const CLOCK_SLACK: Duration = Duration::from_secs(3600);
 const MOST_REMEMBERED: usize = 256;
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
-    certificate: CertificateDer<'static>,
     issued: Mutex<HashMap<Host, Arc<ServerConfig>>>,
 }
 
 impl Authority {
-    pub fn new() -> io::Result<Self> {
+    /// A day of starting runs, and a week for the last of them.
+    pub const LIFETIME: Duration = Duration::from_secs(8 * 24 * 3600);
+
+    /// A new authority's key and certificate, both in DER.
+    pub fn generate() -> io::Result<(Vec<u8>, CertificateDer<'static>)> {
         let build = || {
-            let mut params = params("toprope, for one run", Vec::new())?;
-            params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-            params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
             let key = KeyPair::generate()?;
-            let certificate = params.self_signed(&key)?.into();
-            Ok(Self { issuer: Issuer::new(params, key), certificate, issued: Mutex::default() })
+            Ok((key.serialize_der(), own_params()?.self_signed(&key)?.into()))
         };
         build().map_err(io::Error::other::<rcgen::Error>)
     }
 
-    pub(super) fn certificate(&self) -> &[u8] {
-        &self.certificate
+    /// The authority that has this key.
+    pub fn of(key: &[u8]) -> io::Result<Self> {
+        let build =
+            || Ok(Self { issuer: Issuer::new(own_params()?, KeyPair::try_from(key)?), issued: Mutex::default() });
+        build().map_err(io::Error::other::<rcgen::Error>)
     }
 
     /// What it takes to answer as `host`.
@@ -65,10 +65,17 @@ impl Authority {
     }
 }
 
+fn own_params() -> Result<CertificateParams, rcgen::Error> {
+    let mut params = params("toprope, for its sandboxes", Vec::new())?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    Ok(params)
+}
+
 fn params(subject: &str, names: Vec<String>) -> Result<CertificateParams, rcgen::Error> {
     let mut params = CertificateParams::new(names)?;
     params.distinguished_name.push(DnType::CommonName, subject);
     params.not_before = (SystemTime::now() - CLOCK_SLACK).into();
-    params.not_after = (SystemTime::now() + LIFETIME).into();
+    params.not_after = (SystemTime::now() + Authority::LIFETIME).into();
     Ok(params)
 }

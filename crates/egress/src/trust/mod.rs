@@ -1,4 +1,4 @@
-//! Whom the proxy trusts, and the files that make a command trust the same, and the run's own authority.
+//! Whom the proxy trusts, and the files that make a command trust the same, and toprope's own authority.
 
 mod authority;
 mod java;
@@ -83,8 +83,8 @@ impl Certificates {
         bodies(text).for_each(|body| self.push(body));
     }
 
-    pub fn add(&mut self, authority: &Authority) {
-        let encoded = STANDARD.encode(authority.certificate());
+    pub fn add(&mut self, der: &[u8]) {
+        let encoded = STANDARD.encode(der);
         self.push(&encoded.as_bytes().chunks(64).collect::<Vec<_>>().join(&b'\n'));
     }
 

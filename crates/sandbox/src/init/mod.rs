@@ -124,7 +124,6 @@ impl Init<'_> {
             ThreadNameSpaceType::NETWORK | ThreadNameSpaceType::INTER_PROCESS_COMMUNICATION,
         )
         .step("enter the network namespace")?;
-        self.network.iter().try_for_each(|network| network.await_trust(reporter, mounts.root.as_fd()))?;
         confine::this_thread(brokers)?;
 
         let (to_keeper, requests) = Requests::new(self.view).step("make a socket")?;

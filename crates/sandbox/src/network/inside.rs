@@ -13,7 +13,6 @@ use toprope_egress::{Access, parse_host};
 use super::{Target, is_listed};
 use crate::channel::{Message, Reporter};
 use crate::environment::Variables;
-use crate::error::{Failure, Step};
 use crate::refusal::Objection;
 
 /// In 198.18.0.0/15, which is reserved for benchmarks.
@@ -28,7 +27,6 @@ pub struct Inside<'a> {
     pub access: &'a Access,
     /// Each byte from the supervisor asks for a socket, of the family that it names.
     link: Reporter,
-    awaits_trust: bool,
     /// Ports of the loopback that are dialled as origins or as a proxy.
     named_ports: Vec<u16>,
     tables: Mutex<Tables>,
@@ -42,25 +40,15 @@ struct Tables {
 }
 
 impl<'a> Inside<'a> {
-    pub(super) fn new(access: &'a Access, env: &Variables, link: UnixStream, awaits_trust: bool) -> Self {
+    pub(super) fn new(access: &'a Access, env: &Variables, link: UnixStream) -> Self {
         let private = access.listed.iter().filter(|grant| grant.private).map(|grant| grant.origin.origin());
         let local = private.filter(|origin| origin.is_loopback()).map(|origin| origin.port());
         let named_ports = local.chain(toprope_egress::loopback_proxy_ports(env)).collect();
-        Self { access, link: Reporter::new(link), awaits_trust, named_ports, tables: Mutex::default() }
+        Self { access, link: Reporter::new(link), named_ports, tables: Mutex::default() }
     }
 
     fn tables(&self) -> MutexGuard<'_, Tables> {
         self.tables.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Has the supervisor fill in the trusted certificates. It made them after init began, so no key is ever here.
-    pub fn await_trust(&self, reporter: &Reporter, root: BorrowedFd) -> std::result::Result<(), Failure> {
-        if self.awaits_trust {
-            reporter.send_with(&Message::AwaitsTrust, Some(root));
-            let done = rustix::io::read(&self.link, &mut [0]) == Ok(1);
-            done.then_some(()).ok_or("the supervisor hung up").step("wait for the trusted certificates")?;
-        }
-        Ok(())
     }
 
     /// The address that stands for `name`. Nothing is looked up.

@@ -37,6 +37,7 @@ pub enum Target {
 pub fn prepare<'a>(
     access: &'a Access,
     job: &Job<'a>,
+    state: &Path,
     view: &mut View,
     variables: &mut Variables,
 ) -> Result<(Inside<'a>, Outside<'a>), Error> {
@@ -48,9 +49,9 @@ pub fn prepare<'a>(
         view.set(socket, Node::Socket);
     }
     cover_hosts(access, view);
-    let trust = Trust::plan(access, job.env, view, variables);
+    let trust = Trust::plan(access, job.env, state, view, variables)?;
     let (inner, outer) = UnixStream::pair().step("make a socket")?;
-    Ok((Inside::new(access, job.env, inner, trust.is_some()), Outside::new(access, job, outer, trust)?))
+    Ok((Inside::new(access, job.env, inner), Outside::new(access, job, outer, trust)?))
 }
 
 /// The host's names must go through the resolver, or the proxy would hear only of an address.

@@ -8,11 +8,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use rustix::net::SendFlags;
-use toprope_egress::trust::Authority;
 use toprope_egress::{Access, Denial, Destination, Event, Proxy, Setup, Stage, parse_host};
 
 use super::Target;
-use super::trust::{Files, Trust};
+use super::trust::Trust;
 use crate::channel::{self, Message, Reporter};
 use crate::error::{Failure, Step};
 use crate::{Error, Job, Refusal};
@@ -25,8 +24,6 @@ pub struct Outside<'a> {
     job: Job<'a>,
     link: Arc<Mutex<UnixStream>>,
     trust: Option<Trust>,
-    files: Option<Files>,
-    authority: Option<Authority>,
     /// With the end of a socket on which its refusals arrive.
     proxy: Option<(Proxy, UnixStream)>,
 }
@@ -39,28 +36,12 @@ impl<'a> Outside<'a> {
         trust: Option<Trust>,
     ) -> Result<Self, Failure> {
         link.set_read_timeout(Some(PATIENCE)).step("make a socket")?;
-        Ok(Self {
-            access,
-            job: *job,
-            link: Arc::new(Mutex::new(link)),
-            trust,
-            files: None,
-            authority: None,
-            proxy: None,
-        })
-    }
-
-    /// Does, while init builds the jail, what must not be in its memory. The command starts only after `fill_trust`.
-    pub fn begin(&mut self) -> Result<(), Failure> {
-        self.authority = self.access.opens_tls.then(Authority::new).transpose().step("make a certificate authority")?;
-        self.files = self.trust.as_ref().map(|trust| trust.files(self.authority.as_ref())).transpose()?;
-        if self.files.is_none() { self.publish() } else { Ok(()) }
+        Ok(Self { access, job: *job, link: Arc::new(Mutex::new(link)), trust, proxy: None })
     }
 
     /// After an error the run must end.
     pub fn handle(&mut self, message: Message, file: Option<OwnedFd>) -> Result<(), Error> {
         match (message, file) {
-            (Message::AwaitsTrust, Some(root)) => Ok(self.fill_trust(&root)?),
             (Message::Listening(target), Some(listener)) => self.listen(listener, target).map_err(|_| Error::Lost),
             // The kernel carries a socket's bytes, so its record has no counts.
             (Message::Dialled(path), _) => {
@@ -70,16 +51,7 @@ impl<'a> Outside<'a> {
         }
     }
 
-    fn fill_trust(&mut self, root: &OwnedFd) -> Result<(), Failure> {
-        let Some(files) = self.files.take() else { return Ok(()) };
-        files.write(root).step("write the trusted certificates")?;
-        let link = self.link.lock().unwrap_or_else(PoisonError::into_inner);
-        rustix::net::send(&*link, &[0], SendFlags::NOSIGNAL).step("reach the jail")?;
-        drop(link);
-        self.publish()
-    }
-
-    fn publish(&mut self) -> Result<(), Failure> {
+    pub fn publish(&mut self) -> Result<(), Failure> {
         for &port in &self.access.publish {
             let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
             let listener = bind(port).or_else(|_| bind(0)).step(format_args!("publish port {port}"))?;
@@ -123,7 +95,8 @@ impl<'a> Outside<'a> {
             reporter.send(&Message::Refused(refusal));
             explanation
         });
-        let setup = Setup { access: self.access, env: self.job.env, authority: self.authority.take(), on_refusal };
+        let authority = self.trust.as_ref().filter(|_| self.access.opens_tls).map(Trust::authority).transpose()?;
+        let setup = Setup { access: self.access, env: self.job.env, authority, on_refusal };
         #[cfg(target_env = "gnu")]
         toprope_sys::net::use_built_in_lookups();
         Ok((Proxy::start(setup)?, heard))

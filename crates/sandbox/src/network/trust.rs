@@ -1,13 +1,17 @@
-//! Makes the jail's clients trust the caller's roots and the run's own authority.
+//! Makes the jail's clients trust the caller's roots and toprope's own authority.
+//!
+//! Making the files takes longer than the rest of a start, so they are kept in the state directory for the day.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags};
+use sha2::{Digest, Sha256};
 use toprope_egress::Access;
 use toprope_egress::trust::{Authority, Certificates, Roots};
 
@@ -16,9 +20,13 @@ use crate::error::{Failure, Step};
 use crate::paths;
 use crate::view::{Node, View};
 
-/// These sort first, so they exist before anything is made an alias of them.
-const BUNDLE: &str = "/.trust/roots.pem";
-const JAVA_STORE: &str = "/.trust/cacerts";
+const VERSION: u32 = 1;
+const INSIDE: &str = "/.trust";
+const BUNDLE: &str = "roots.pem";
+const JAVA_STORE: &str = "cacerts";
+/// The jail is shown this part of a set of files, and never the key beside it.
+const PUBLIC: &str = "public";
+const KEY: &str = "key";
 
 const SIZE_LIMIT: usize = 16 << 20;
 
@@ -38,21 +46,26 @@ const VARIABLES: [&str; 12] = [
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 ];
 
-pub struct Trust {
+/// The directory of one set of files.
+pub struct Trust(PathBuf);
+
+/// What a set is made from.
+struct Sources {
     roots: Roots,
     /// Other files that the caller's variables name. Tools inside trust them, and the proxy does not.
     others: BTreeSet<PathBuf>,
-    has_java: bool,
-}
-
-pub struct Files {
-    certificates: Certificates,
-    java_store: Vec<u8>,
+    has_authority: bool,
 }
 
 impl Trust {
     /// `None` if the system's own files will do.
-    pub fn plan(access: &Access, env: &Variables, view: &mut View, variables: &mut Variables) -> Option<Self> {
+    pub fn plan(
+        access: &Access,
+        env: &Variables,
+        state: &Path,
+        view: &mut View,
+        variables: &mut Variables,
+    ) -> Result<Option<Self>, Failure> {
         let roots = Roots::locate(env);
         let named = VARIABLES.iter().filter_map(|name| env.get(OsStr::new(name))).map(PathBuf::from);
         let others: BTreeSet<_> = named.filter(|path| Some(path.as_path()) != roots.path()).collect();
@@ -61,27 +74,73 @@ impl Trust {
                 // Node has roots of its own, without those that a company added to the system's.
                 variables.entry(NODE_VARIABLE.into()).or_insert_with(|| path.into());
             }
-            return None;
+            return Ok(None);
         }
-        variables.extend(VARIABLES.map(|name| (name.into(), BUNDLE.into())));
-        for path in [BUNDLE, JAVA_STORE] {
-            view.set(Path::new(path), Node::File(Vec::new()));
+        let sources = Sources { roots, others, has_authority: access.opens_tls };
+        let (sets, name) = (state.join("trust"), sources.name());
+        if !sets.join(&name).exists() {
+            let certificates = sources.certificates()?;
+            sources.keep(certificates, &sets, &name).step("write the trusted certificates")?;
         }
+        let public = sets.join(&name).join(PUBLIC);
+        variables.extend(VARIABLES.map(|name| (name.into(), Path::new(INSIDE).join(BUNDLE).into())));
         // A JVM takes no variable for this but one that makes it print a line at every start.
         let is_installed = |store: &PathBuf| matches!(view.enclosing(store), Some((_, Node::Shown)));
         let stores: Vec<_> = java_stores(variables).filter(is_installed).collect();
-        stores.iter().for_each(|store| view.set(store, Node::Alias(JAVA_STORE.into())));
-        Some(Self { roots, others, has_java: !stores.is_empty() })
+        stores.iter().for_each(|store| view.set(store, Node::Alias(public.join(JAVA_STORE))));
+        view.set(Path::new(INSIDE), Node::Alias(public));
+        Ok(Some(Self(sets.join(name))))
     }
 
-    pub fn files(&self, authority: Option<&Authority>) -> Result<Files, Failure> {
+    pub fn authority(&self) -> io::Result<Authority> {
+        Authority::of(&fs::read(self.0.join(KEY))?)
+    }
+}
+
+impl Sources {
+    /// Changes with the day, and with any of the files.
+    fn name(&self) -> String {
+        let day = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / (24 * 3600);
+        let stamp = |path: &Path| {
+            fs::metadata(path).ok().map(|file| (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+        };
+        let files = self.roots.path().into_iter().chain(self.others.iter().map(PathBuf::as_path));
+        let stamps: Vec<_> = files.map(stamp).collect();
+        hex::encode(&Sha256::digest(format!("{:?}", (VERSION, day, self.has_authority, &self.roots, stamps)))[..16])
+    }
+
+    fn certificates(&self) -> Result<Certificates, Failure> {
         let read = self.roots.read().step("read the trusted certificates");
         let mut certificates = read.map_err(|failure| failure.advise("Correct SSL_CERT_FILE, or unset it"))?;
         // A file that cannot be read troubles only its own tool on the host, too.
         let others = self.others.iter().filter_map(|path| toprope_git::file::read(path, SIZE_LIMIT).ok());
         others.for_each(|text| certificates.extend(&text));
-        authority.iter().for_each(|authority| certificates.add(authority));
-        Ok(Files { java_store: if self.has_java { certificates.java_store() } else { Vec::new() }, certificates })
+        Ok(certificates)
+    }
+
+    /// Puts a set in place whole, and removes those whose authority has expired.
+    fn keep(&self, mut certificates: Certificates, sets: &Path, name: &str) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(sets)?;
+        for set in fs::read_dir(sets)?.flatten() {
+            let age = set.metadata().and_then(|set| set.modified()).ok().and_then(|made| made.elapsed().ok());
+            if age.is_some_and(|age| age > Authority::LIFETIME) {
+                // Another run may be at the same work.
+                let _ = fs::remove_dir_all(set.path());
+            }
+        }
+        let draft = tempfile::tempdir_in(sets)?;
+        let write = |path: PathBuf, content: &[u8]| fs::write(&path, content).and(fs::File::open(path)?.sync_data());
+        if self.has_authority {
+            let (key, certificate) = Authority::generate()?;
+            write(draft.path().join(KEY), &key)?;
+            certificates.add(&certificate);
+        }
+        let public = draft.path().join(PUBLIC);
+        fs::create_dir(&public)?;
+        write(public.join(BUNDLE), certificates.pem())?;
+        write(public.join(JAVA_STORE), &certificates.java_store())?;
+        // Of two runs that start together, both use the first one's.
+        fs::rename(draft.path(), sets.join(name)).or_else(|error| sets.join(name).exists().then_some(()).ok_or(error))
     }
 }
 
@@ -104,15 +163,4 @@ fn real(path: &Path) -> Option<PathBuf> {
     paths::by_descriptor(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok().as_ref()?)
         .read_link()
         .ok()
-}
-
-impl Files {
-    pub fn write(&self, root: &OwnedFd) -> io::Result<()> {
-        for (path, content) in [(BUNDLE, self.certificates.pem()), (JAVA_STORE, &self.java_store)] {
-            let (path, flags) = (paths::from_root(Path::new(path)), OFlags::WRONLY | OFlags::CLOEXEC);
-            File::from(rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
-                .write_all(content)?;
-        }
-        Ok(())
-    }
 }

@@ -47,8 +47,10 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
     let mut variables = environment::inside(job.env, job.cwd, grant);
     let mut view = View::plan(job, grant, &variables, matches!(changes, Changes::Previewed))?;
     let access = job.network.filter(|_| !matches!(changes, Changes::Previewed));
-    let (inside, network) =
-        access.map(|access| network::prepare(access, job, &mut view, &mut variables)).transpose()?.unzip();
+    let (inside, network) = access
+        .map(|access| network::prepare(access, job, &grant.dirs.state, &mut view, &mut variables))
+        .transpose()?
+        .unzip();
     let cgroups = Cgroups::create(&grant.limits);
     let ledger = toprope_provenance::Ledger::open(&grant.dirs.state).step("open the record of commits")?;
     let (socket, inits_end) = UnixStream::pair().step("make a socket")?;
@@ -156,7 +158,7 @@ struct Watch<'a> {
 
 impl Watch<'_> {
     fn until_end(&mut self) -> Result<(Account, Option<OwnedFd>), Error> {
-        self.network.iter_mut().try_for_each(network::Outside::begin)?;
+        self.network.iter_mut().try_for_each(network::Outside::publish)?;
         loop {
             let proxy = self.network.as_ref().and_then(network::Outside::refusals);
             let sources = [self.socket.as_fd(), self.signals.as_fd(), proxy.unwrap_or(self.socket.as_fd())];
@@ -179,10 +181,7 @@ impl Watch<'_> {
             let program = || self.job.program.to_owned();
             match channel::receive(self.socket).map_err(|_| Error::Lost)? {
                 (Message::Refused(refusal), _) => self.hear(refusal),
-                (
-                    message @ (Message::AwaitsTrust | Message::Listening(_) | Message::Dialled(_) | Message::Socket),
-                    file,
-                ) => {
+                (message @ (Message::Listening(_) | Message::Dialled(_) | Message::Socket), file) => {
                     self.network.as_mut().ok_or(Error::Lost)?.handle(message, file)?;
                 }
                 (Message::Suspected(refusal), _) => self.suspected.push(refusal),

@@ -59,7 +59,7 @@ pub enum Node {
     Device(PathBuf),
     /// The host's socket at the same path, which the command may connect to.
     Socket,
-    /// A private file of the jail's, in the place of the host's.
+    /// What the host has at this other path, read-only.
     Alias(PathBuf),
     Terminals,
     Proc,

@@ -98,7 +98,7 @@ impl Mounts {
                 return rustix::fs::symlinkat(&mount_point, &self.root, from_root(path));
             }
             Node::Cover(cover) => self.cover(path, cover)?,
-            Node::Alias(source) => copy_tree(&self.root, from_root(source), READ_ONLY)?,
+            Node::Alias(source) => self.of_host(source, READ_ONLY)?,
             Node::Shown | Node::Socket | Node::Granted { writable: false } => self.of_host(path, READ_ONLY)?,
             Node::Granted { writable: true } if self.previewed => self.throwaway(path)?,
             Node::Granted { writable: true } => self.of_host(path, INERT)?,
