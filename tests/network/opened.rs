@@ -98,4 +98,32 @@ s = ssl.create_default_context().wrap_socket(s, server_hostname='a.example.test'
 s.send(b'GET %s HTTP/1.1\\r\\nHost: a.example.test\\r\\n\\r\\n' % sys.argv[1].encode()); print(s.recv(12).decode())";
     lab.world.write("client.py", client);
     assert_eq!(lab.run("", "python3 client.py /v1; python3 client.py /v2").stdout, "HTTP/1.1 200\nHTTP/1.1 403\n");
+    lab.set_policy("network.policy = 'audited'\nrules.deny = ['WebFetch(https://a.example.test:8443/v2*)']");
+    assert!(!lab.run("", "python3 client.py /v2").says(&["only to HTTP"]).success());
+    assert!(!lab.heard().contains("/v2"), "{}", lab.heard());
+}
+
+#[test]
+fn a_known_secret_leaves_in_no_header_or_body() {
+    let lab = Lab::new(&format!("{WITH_SECRET}\n[[http]]\norigin = 'https://b.example.test'"));
+    let curl = |text: &str, rest: &str| {
+        lab.world.write("notes", format!("x-note: {text}"));
+        lab.run("--secret token", &format!("curl -fsSo /dev/null {rest}"))
+    };
+    for rest in ["-H @notes", "-d @notes", "--http1.1 -T - <notes"] {
+        curl("password", &format!("{rest} https://b.example.test/")).ok().quiet();
+        curl(TOKEN, &format!("{rest} https://a.example.test/")).ok().quiet();
+        assert!(!curl(TOKEN, &format!("{rest} https://b.example.test/")).says(&["hard:secret"]).success(), "{rest}");
+    }
+}
+
+#[test]
+fn the_authoritys_key_stays_outside_and_changed_roots_are_noticed() {
+    let lab = Lab::new(WITH_SECRET);
+    let script = format!("ls /.trust /.trust/../key {}/trust || true", lab.world.state.display());
+    assert_eq!(lab.run("--secret token", &script).stdout, "/.trust:\ncacerts\nroots.pem\n");
+    let count = || lab.run("--secret token", "grep -c BEGIN /.trust/roots.pem").ok().stdout;
+    assert_eq!(count(), "2\n");
+    lab.host("cat $LAB/server.pem >>$LAB/ca.pem").finish().ok();
+    assert_eq!(count(), "3\n");
 }

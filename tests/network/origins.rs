@@ -115,6 +115,8 @@ fn the_machines_own_proxy_is_used_after_the_check() {
         let outcome = run("curl -f https://far.example.test http://far.example.test").ok().quiet();
         assert_eq!(outcome.stdout, "hello from far.example.testproxied http://far.example.test/");
     }
+    lab.set_policy("network.allow = ['wss://far.example.test']");
+    run("curl -f https://far.example.test").ok().quiet();
     assert!(!run("curl -f https://b.example.test").success());
     assert!(
         lab.heard().contains("proxy far.example.test:443 Basic dXNlcjp3b3Jk") && !lab.heard().contains("b.example")

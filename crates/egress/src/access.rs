@@ -40,6 +40,9 @@ pub trait Warden: Send + Sync {
     /// Asked in place of `review` for a request in plain HTTP to an origin whose pass is not `opened`. Must not block.
     fn screen(&self, request: &Request) -> Result<(), Denial>;
 
+    /// The secrets that no header or body may carry to this origin.
+    fn lookout(&self, origin: &Origin) -> toprope_secrets::Lookout;
+
     /// Asked for each request to an origin whose pass is `opened`.
     fn review(&self, request: &Request) -> Result<Terms, Denial>;
 
@@ -66,6 +69,10 @@ pub struct Denial {
 }
 
 impl Denial {
+    pub fn carries_secret() -> Self {
+        Self { rule: "hard:secret".into(), reason: "the request carries one of your secrets".into(), remedy: None }
+    }
+
     pub(crate) fn new(rule: impl Display, reason: impl Display, remedy: impl Display) -> Self {
         Self { rule: rule.to_string(), reason: reason.to_string(), remedy: Some(remedy.to_string()) }
     }

@@ -87,7 +87,13 @@ impl Upstream {
                 return Err(Denial::new("network.private", reason, remedy));
             }
         }
-        let uri = origin.to_string().parse().ok().filter(|_| !origin.is_loopback());
+        let scheme = match origin.scheme() {
+            "wss" | "oci" => "https",
+            "ws" => "http",
+            other => other,
+        };
+        let uri = format!("{scheme}://{}:{}", origin.host(), origin.port()).parse().ok();
+        let uri = uri.filter(|_| !origin.is_loopback());
         let Some(proxy) = uri.and_then(|uri| self.proxies.intercept(&uri)) else {
             let route = (!found.is_empty()).then(|| Route { addresses: at(found, origin.port()), via: None });
             return route.ok_or_else(|| unreachable("its name does not resolve"));

@@ -64,3 +64,37 @@ pub fn find_secret(text: &str) -> Option<Token> {
 pub fn find_known(text: &str) -> Option<Token> {
     spans(text).into_iter().min_by_key(|span| span.start).map(|span| Token { kind: "one of your own", span })
 }
+
+/// Looks for known values in a stream, wherever it is cut.
+#[derive(Clone)]
+pub struct Lookout {
+    values: Vec<memmem::Finder<'static>>,
+    /// As much of the stream's end as could be the start of a value.
+    tail: Vec<u8>,
+}
+
+impl Lookout {
+    /// For all but the `permitted` values, and those so short that a large body could hold them by chance.
+    pub fn except<'a>(permitted: impl IntoIterator<Item = &'a str>) -> Self {
+        let known = KNOWN.read().unwrap_or_else(PoisonError::into_inner);
+        let permitted: Vec<_> = permitted.into_iter().flat_map(spellings).collect();
+        let sought = known.iter().filter(|value| value.len() >= SHORTEST_FOLDED && !permitted.contains(value));
+        Self { values: sought.map(|value| memmem::Finder::new(value).into_owned()).collect(), tail: Vec::new() }
+    }
+
+    pub fn holds(&self, text: &[u8]) -> bool {
+        self.values.iter().any(|value| value.find(text).is_some())
+    }
+
+    /// Whether a value ends in the stream's next piece.
+    pub fn sees(&mut self, piece: &[u8]) -> bool {
+        let longest = self.values.iter().map(|value| value.needle().len()).max().unwrap_or(0);
+        self.tail.extend(&piece[..piece.len().min(longest)]);
+        let seen = self.holds(&self.tail) || self.holds(piece);
+        if piece.len() > longest {
+            piece[piece.len() - longest..].clone_into(&mut self.tail);
+        }
+        self.tail.drain(..self.tail.len().saturating_sub(longest));
+        seen
+    }
+}

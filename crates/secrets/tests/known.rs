@@ -20,3 +20,18 @@ fn a_stream_is_redacted_wherever_it_is_cut() {
         assert_eq!(String::from_utf8(shown).unwrap(), "a fig-[redacted], [redacted]; fig-");
     }
 }
+
+#[test]
+fn a_lookout_sees_a_value_wherever_the_stream_is_cut() {
+    let value = "FAKE-LOOKED-FOR-1";
+    toprope_secrets::remember(value);
+    let sees = |permitted: Option<&str>, text: &str, size| {
+        let mut lookout = toprope_secrets::Lookout::except(permitted);
+        text.as_bytes().chunks(size).any(|piece| lookout.sees(piece))
+    };
+    let text = format!("{0}{value}{0}", "x".repeat(70));
+    for size in 1..text.len() {
+        assert!(sees(None, &text, size) && !sees(Some(value), &text, size), "{size}");
+        assert!(!sees(None, &text.replace('1', "2"), size), "{size}");
+    }
+}

@@ -53,7 +53,7 @@ impl Unpacker {
     }
 }
 
-/// `account` is given the length of each piece, and may end the body with an error.
+/// `account` is given each piece, and may end the body with an error.
 pub struct Filtered<F> {
     source: Body,
     account: F,
@@ -64,13 +64,13 @@ pub struct Filtered<F> {
     trailers: Option<Option<HeaderMap>>,
 }
 
-impl<F: FnMut(usize) -> Result<(), Failure> + Send + Unpin + 'static> Filtered<F> {
+impl<F: FnMut(&[u8]) -> Result<(), Failure> + Send + Unpin + 'static> Filtered<F> {
     pub fn body(source: Body, account: F, unpacker: Option<Unpacker>, scrubber: Option<Scrubber>) -> Body {
         Self { source, account, unpacker, packed: Bytes::new(), scrubber, trailers: None }.boxed_unsync()
     }
 
     fn pass(&mut self, data: Bytes) -> Result<Bytes, Failure> {
-        (self.account)(data.len())?;
+        (self.account)(&data)?;
         Ok(match &mut self.scrubber {
             Some(scrubber) => scrubber.push(data),
             None => data,
@@ -86,7 +86,7 @@ impl<F: FnMut(usize) -> Result<(), Failure> + Send + Unpin + 'static> Filtered<F
     }
 }
 
-impl<F: FnMut(usize) -> Result<(), Failure> + Send + Unpin + 'static> hyper::body::Body for Filtered<F> {
+impl<F: FnMut(&[u8]) -> Result<(), Failure> + Send + Unpin + 'static> hyper::body::Body for Filtered<F> {
     type Data = Bytes;
     type Error = Failure;
 

@@ -87,9 +87,18 @@ impl Exchange {
             self.context.warden().screen(&question).map_err(forbidden)?;
         }
         self.fits(Way::Request, &terms, body.size_hint().lower()).map_err(forbidden)?;
+        let mut lookout = self.context.warden().lookout(&self.admitted.origin);
+        if head.headers.iter().any(|(name, value)| lookout.holds(name.as_ref()) || lookout.holds(value.as_bytes())) {
+            return Err(forbidden(Denial::carries_secret()));
+        }
         self.rebuild(&mut head, &terms, upgrade.is_some()).map_err(forbidden)?;
         self.admitted.meter.sent.add(head.uri.path().len() + size(&head.headers));
-        let body = Filtered::body(body, self.account(Way::Request, &terms), None, None);
+        let (this, mut account) = (self.clone(), self.account(Way::Request, &terms));
+        let check = move |piece: &[u8]| match lookout.sees(piece) {
+            true => Err(Failure::other(this.refuse(&Denial::carries_secret()))),
+            false => account(piece.len()),
+        };
+        let body = Filtered::body(body, check, None, None);
 
         let scrubber = Scrubber::new(terms.secrets.iter().map(|secret| secret.value.as_str()));
         let sent = async { self.context.clients()?.send(Request::from_parts(head, body), &self.admitted.route).await };
@@ -185,7 +194,9 @@ impl Exchange {
         head.headers.remove(header::ALT_SVC);
         head.version = Version::HTTP_11;
         let body = body.map_err(Failure::other).boxed_unsync();
-        Ok(Response::from_parts(head, Filtered::body(body, self.account(Way::Response, terms), unpacker, scrubber)))
+        let mut account = self.account(Way::Response, terms);
+        let body = Filtered::body(body, move |piece: &[u8]| account(piece.len()), unpacker, scrubber);
+        Ok(Response::from_parts(head, body))
     }
 
     fn relay(&self, client: OnUpgrade, server: OnUpgrade, terms: &Terms, scrubber: Option<Scrubber>) {

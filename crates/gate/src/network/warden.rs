@@ -8,7 +8,7 @@ use toprope_audit::{Call, Connection, Log, Record, Timestamp};
 use toprope_egress::{self as egress, Denial, Event, Pass, Stage, Terms};
 use toprope_policy::access::{Access, Exchange, Header, Route};
 use toprope_policy::origin::{Origin, OriginGrant};
-use toprope_secrets::find_known;
+use toprope_secrets::{Lookout, find_known};
 
 use super::ask::Asker;
 use super::indexes::Indexes;
@@ -44,10 +44,7 @@ fn exchange<'a>(request: &egress::Request<'a>) -> Exchange<'a> {
 
 fn carries_no_secret<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<(), Denial> {
     let holds = |text| find_known(&percent_encoding::percent_decode_str(text).decode_utf8_lossy()).or(find_known(text));
-    if texts.into_iter().find_map(holds).is_none() {
-        return Ok(());
-    }
-    Err(Denial { rule: "hard:secret".into(), reason: "the request carries one of your secrets".into(), remedy: None })
+    texts.into_iter().find_map(holds).map_or(Ok(()), |_| Err(Denial::carries_secret()))
 }
 
 impl Warden {
@@ -80,6 +77,11 @@ impl egress::Warden for Warden {
 
     fn screen(&self, request: &egress::Request) -> Result<(), Denial> {
         carries_no_secret([request.path].into_iter().chain(request.query))
+    }
+
+    fn lookout(&self, origin: &Origin) -> Lookout {
+        let may_go = |secret: &&Resolved| secret.grant.program.is_some() || secret.grant.header(origin).is_some();
+        Lookout::except(self.secrets.iter().filter(may_go).map(|secret| secret.value.as_str()))
     }
 
     fn review(&self, request: &egress::Request) -> Result<Terms, Denial> {

@@ -67,7 +67,9 @@ impl Access {
             && is_index();
         let read_only = (index && !self.changes_packages && !self.may_change(origin))
             || self.read_only.iter().any(|pattern| pattern.matches(origin));
-        let speaks_http = matches!(origin.scheme(), "http" | "https" | "ws" | "wss" | "oci");
+        // A client that is silent at first is taken for plain TCP, and may go on to speak HTTP.
+        let speaks_http = matches!(origin.scheme(), "http" | "https" | "ws" | "wss" | "oci")
+            || (origin.scheme() == "tcp" && !is_listed);
         let opened = read_only
             || self.http.iter().any(|rule| rule.origin.matches(origin))
             || self.secrets.iter().any(|secret| secret.header(origin).is_some())
