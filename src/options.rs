@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use toprope_gate::policy::origin::OriginPattern;
 use toprope_gate::policy::request::SIZE_LIMIT;
-use toprope_gate::policy::{NetworkOverrides, Overrides, secret_name, variable_name};
+use toprope_gate::policy::{Boundary, NetworkOverrides, Overrides, secret_name, variable_name};
 use toprope_gate::{Action, Mode, Options, Request};
 
 use crate::output::Failure;
@@ -63,6 +63,9 @@ pub struct RequestArgs {
     /// Serve this port of the command's on the host's loopback
     #[arg(long, value_name = "PORT")]
     publish: Vec<NonZeroU16>,
+    /// Run under at least this boundary: jail, container or microvm
+    #[arg(long, value_name = "NAME")]
+    boundary: Option<Boundary>,
     /// Who asks, for rules and grants that are scoped to an actor
     #[arg(long, value_name = "NAME")]
     actor: Option<String>,
@@ -91,6 +94,7 @@ impl RequestArgs {
         let mut options = self.policy.options();
         let Overrides { read, write, env, .. } = &mut options.overrides;
         (*read, *write, *env) = (self.read.clone(), self.write.clone(), self.env.clone());
+        options.overrides.boundary.wanted = self.boundary;
         options.overrides.network = NetworkOverrides {
             origins: self.net.clone(),
             secrets: self.secret.clone(),

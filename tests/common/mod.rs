@@ -6,11 +6,13 @@
 #![allow(dead_code, unused_imports, reason = "each suite uses its own part of the harness")]
 #![allow(clippy::unwrap_used, reason = "a failure here should fail the test")]
 
+mod boundary;
 mod process;
 mod terminal;
 mod tools;
 mod world;
 
+pub use boundary::boundary;
 pub use process::{Outcome, Run, Running, eventually};
 pub use terminal::Terminal;
 pub use tools::{fetched, find_program};

@@ -75,6 +75,9 @@ impl World {
         world.install(env!("CARGO_BIN_EXE_toprope"), &world.binary);
         let identity = "[user]\n\tname = Test\n\temail = test@example.test\n[init]\n\tdefaultBranch = main\n";
         world.write(world.home.join(".gitconfig"), identity);
+        if !super::boundary::policy().is_empty() {
+            world.write(world.config.join("policy.toml"), "");
+        }
         world
     }
 
@@ -110,7 +113,8 @@ impl World {
     pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
         let path = self.ws.join(path);
         self.mkdir(path.parent().unwrap());
-        fs::write(&path, content).unwrap();
+        let ending = if path == self.config.join("policy.toml") { super::boundary::policy() } else { String::new() };
+        fs::write(&path, [content.as_ref(), ending.as_bytes()].concat()).unwrap();
         give(&path);
         path
     }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use toprope_audit::{Fields, Log, Permission, Record};
 use toprope_journal::Summary;
-use toprope_policy::{Decision, EffectKind, Layer};
+use toprope_policy::{Boundary, Decision, EffectKind, Layer};
 
 use crate::approval::excerpt;
 use crate::ticket::Target;
@@ -35,12 +35,14 @@ impl Gate {
     /// `target` is `None` if the request was refused.
     pub(crate) fn circumstances(&self, decision: &Decision, target: Option<&Target>) -> Fields {
         let effects = decision.effects.iter().filter(|effect| effect.kind != EffectKind::Run);
+        let boundary = decision.grant.as_ref().and_then(|scope| scope.boundary);
         let fields = [
             ("policyHash", json!(hex::encode(self.policy_hash.0.clone().finalize()))),
             ("workspace", json!(self.policy.workspace().to_string_lossy())),
             ("effects", effects.map(|effect| json!({"kind": effect.kind, "target": effect.target})).collect()),
             ("grant", json!(target.and(decision.grant.as_ref()))),
-            ("boundary", json!(target.map(|launch| if launch.is_some() { "jail" } else { "none" }))),
+            ("boundary", json!(target.map(|_| boundary.map_or("none".into(), |boundary| boundary.to_string())))),
+            ("uncontained", json!((boundary == Some(Boundary::Process)).then_some(true))),
         ];
         fields.into_iter().filter_map(|(key, value)| Some((key.to_owned(), brief(value)?))).collect()
     }

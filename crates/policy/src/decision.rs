@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::access::Access;
-use crate::grant::{Limits, PathGrant};
+use crate::grant::{Boundary, Limits, PathGrant};
 use crate::origin::OriginGrant;
 use crate::permit::Permit;
 
@@ -143,6 +143,9 @@ pub struct Scope {
     pub access: Access,
     pub env: Vec<String>,
     pub limits: Limits,
+    /// `None` for an action that the caller performs itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boundary: Option<Boundary>,
 }
 
 /// A verdict with its grounds. Secrets are redacted from its text, but control characters are not escaped.

@@ -19,9 +19,11 @@ mod rule;
 pub mod tool;
 
 pub use config::{
-    Contract, Example, JournalTable, Layer, NetworkOverrides, OverrideError, Overrides, Policy, file, secret_name,
+    BoundaryOverrides, Contract, Example, JournalTable, Layer, NetworkOverrides, OverrideError, Overrides, Policy,
+    file, secret_name,
 };
 pub use decision::{Approval, Decision, Effect, EffectKind, Mode, Scope, Undo, Verdict};
+pub use grant::Boundary;
 pub use request::{Action, Request};
 pub use rule::quoted;
 pub use toprope_shell::Access;

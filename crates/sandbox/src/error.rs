@@ -20,6 +20,8 @@ pub enum Error {
     NotExecutable(PathBuf, std::io::Error),
     #[error("the jail could not be set up, so nothing ran: {0}")]
     Setup(#[from] Failure),
+    #[error("the {0} boundary is not available, so nothing ran: {1}")]
+    Unavailable(toprope_policy::Boundary, String),
     #[error("a jail cannot start inside another; this is contained already, so run the command directly")]
     Nested,
     #[error("the jail broke down, and the command was ended with it")]

@@ -4,6 +4,7 @@
 //! process of the new namespaces, which builds the jail and then acts as the write *broker*. The
 //! *command* is init's child. `docs/architecture.md` says why.
 
+mod boundary;
 mod broker;
 mod channel;
 mod environment;
@@ -23,11 +24,11 @@ use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
+pub use boundary::run;
 pub use error::Error;
 pub use limits::Limit;
 pub use outcome::{Ending, Held, Masked, Outcome, Preview, Version, VersionKind};
 pub use refusal::Refusal;
-pub use supervisor::run;
 pub use surroundings::{Shown, Surroundings};
 
 /// A command to run in the jail.

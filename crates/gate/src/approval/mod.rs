@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use toprope_audit::{Call, Fields, Log, Permission, Record, Timestamp};
 use toprope_policy::permit::Permit;
-use toprope_policy::{Approval, Decision, Request};
+use toprope_policy::{Approval, Boundary, Decision, Request};
 use toprope_secrets::redact;
 
 pub use console::{Attendant, Console, Waiting};
@@ -74,6 +74,9 @@ pub struct Question {
     pub claim: Option<String>,
     /// Each consequence that needs the approval.
     pub approvals: Vec<Approval>,
+    /// What the command would run under. `None` for an action that the caller performs itself.
+    #[serde(default)]
+    pub boundary: Option<Boundary>,
     /// Stands for this very request, with these very effects.
     pub(crate) fingerprint: String,
 }
@@ -89,6 +92,7 @@ impl Question {
             request: excerpt(&request.summary()),
             claim: request.reason.as_deref().map(excerpt),
             approvals: decision.approvals.clone(),
+            boundary: decision.grant.as_ref().and_then(|scope| scope.boundary),
             fingerprint: fingerprint(request, cwd, decision),
         }
     }
@@ -119,6 +123,10 @@ impl Question {
         let mut lines = vec![format!("{who} asks, in {}:", self.cwd.display())];
         lines.extend(self.request.lines().map(|line| format!("  | {line}")));
         lines.extend(self.claim.as_ref().map(|claim| format!("  Its own reason (unchecked): {claim}")));
+        lines.extend(self.boundary.map(|boundary| match boundary {
+            Boundary::Process => "  Boundary: process. It runs UNCONTAINED, with all of your files and network.".into(),
+            contained => format!("  Boundary: {contained}."),
+        }));
         for (approval, number) in self.approvals.iter().zip(1..) {
             lines.push(format!("  {number}. {approval}"));
             lines.push(format!("     Asked because {}.", approval.reason));

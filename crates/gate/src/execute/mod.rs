@@ -50,6 +50,7 @@ impl Gate {
         let launch = authorized.launch.as_ref().ok_or(Refusal::NotACommand)?;
         let (started_at, started) = (Timestamp::now(), Instant::now());
         let mut report = Report::new(Some(&authorized.call), execution.dry_run);
+        report.boundary = Some(authorized.grant.boundary);
         if let Err(error) = self.contain(&authorized, launch, execution, beyond_undo, on_refusal, &mut report) {
             report.fail(error);
         }

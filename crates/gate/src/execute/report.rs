@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use toprope_audit::{Call, Fields};
 use toprope_journal::{Diff, Summary};
-use toprope_policy::grant::Limits;
+use toprope_policy::grant::{Boundary, Limits};
 use toprope_sandbox::{self as sandbox, Limit, Masked};
 
 use crate::approval::excerpt;
@@ -58,6 +58,9 @@ pub struct Report {
     pub interrupted: bool,
     pub duration_ms: u64,
     pub dry_run: bool,
+    /// `None` if the request was refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boundary: Option<Boundary>,
     pub refusals: Vec<sandbox::Refusal>,
     pub masked: Vec<Masked>,
     /// Protected files whose changes wait for an approval.
@@ -86,6 +89,7 @@ impl Report {
             interrupted: false,
             duration_ms: 0,
             dry_run,
+            boundary: None,
             refusals: Vec::new(),
             masked: Vec::new(),
             held: Vec::new(),
@@ -164,7 +168,8 @@ impl Report {
     pub(super) fn audit_fields(&self) -> Fields {
         let refusal = |refusal: &sandbox::Refusal| json!({"action": refusal.action, "target": excerpt(&refusal.target), "rule": refusal.rule});
         let fields = [
-            ("boundary", json!("jail")),
+            ("boundary", json!(self.boundary)),
+            ("uncontained", json!((self.boundary == Some(Boundary::Process)).then_some(true))),
             ("pid", json!(std::process::id())),
             ("exitStatus", json!(self.exit_status)),
             ("dryRun", json!(self.dry_run.then_some(true))),

@@ -115,6 +115,7 @@ impl Display for Policy {
         if let Some(directory) = &self.plans.value {
             writeln!(f, "\n[plan]\ndirectory = {}  # {}", toml_string(directory.display()), self.plans.by)?;
         }
+        self.write_boundary(f)?;
         self.write_limits(f)?;
         self.write_undo(f)
     }

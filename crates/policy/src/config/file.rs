@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 
+use super::boundary::BoundaryTable;
 use super::network::HttpTable;
 use super::secret::SecretTable;
 use super::undo::{ContractTable, JournalTable};
@@ -38,6 +39,7 @@ pub struct PolicyFile {
     pub http: Vec<HttpTable>,
     pub environment: Environment,
     pub limits: LimitsTable,
+    pub boundary: BoundaryTable,
     pub plan: Plan,
     #[schemars(with = "Option<JournalTable>")]
     pub journal: Option<Spanned<JournalTable>>,

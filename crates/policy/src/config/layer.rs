@@ -107,6 +107,7 @@ impl Merge<'_> {
             self.variable(&name)?;
         }
         self.policy.limits = self.policy.limits.tightened(file.limits.into());
+        self.boundary(file.boundary)?;
         if let Some(directory) = file.plan.directory {
             let (path, place) = (self.path(&directory)?, self.place(&directory));
             let managed_plan =

@@ -1,5 +1,6 @@
 //! The layers of policy, merged.
 
+mod boundary;
 mod describe;
 pub mod file;
 mod layer;
@@ -13,6 +14,8 @@ use std::path::{Path, PathBuf};
 
 use toprope_shell::Catalogue;
 
+pub use boundary::BoundaryOverrides;
+pub(crate) use boundary::When;
 pub(crate) use describe::toml_string;
 pub use layer::Layer;
 pub use network::NetworkOverrides;
@@ -91,6 +94,7 @@ pub struct Overrides {
     pub env: Vec<String>,
     pub network: NetworkOverrides,
     pub limits: Limits,
+    pub boundary: BoundaryOverrides,
     /// Every command runs on a throwaway view, so what it would change in the workspace needs no approval.
     pub dry_run: bool,
 }
@@ -130,6 +134,7 @@ pub struct Policy {
     pub(crate) network: network::Settings,
     pub(crate) env: Vec<Setting<String>>,
     pub(crate) limits: Limits,
+    pub(crate) boundary: boundary::Settings,
     pub(crate) dry_run: bool,
     pub(crate) plans: Setting<Option<PathBuf>>,
     /// Policy files and directories, resolved. No action may change them.
@@ -166,6 +171,7 @@ impl Policy {
             network: Default::default(),
             env: Vec::new(),
             limits: Limits::default(),
+            boundary: Default::default(),
             dry_run: false,
             guarded: Vec::new(),
             layers: Vec::new(),
@@ -209,6 +215,7 @@ impl Policy {
         }
         self.env.extend(overrides.env.iter().map(|name| Setting { value: name.clone(), by: Authority::Typed }));
         self.limits = self.limits.tightened(overrides.limits);
+        self.boundary.typed = overrides.boundary;
         self.dry_run = overrides.dry_run;
         self.open_network(&overrides.network, host)
     }
@@ -279,8 +286,9 @@ impl Policy {
             rule: "toprope's own policy".into(),
             liftable: false,
         });
-        let Scope { workspace, paths, network, access, env, limits } = scope.clone();
+        let Scope { workspace, paths, network, access, env, limits, boundary } = scope.clone();
+        let (boundary, container) = (boundary.unwrap_or_default(), self.container());
         let rules = rules.chain(guards).chain(self.secret_file_rules()).collect();
-        Grant { workspace, dirs: self.dirs.clone(), paths, rules, network, access, env, limits }
+        Grant { workspace, dirs: self.dirs.clone(), paths, rules, network, access, env, limits, boundary, container }
     }
 }

@@ -1,5 +1,6 @@
 //! What a decision hands to a boundary. The boundary enforces this and nothing else.
 
+mod boundary;
 mod limits;
 mod pattern;
 pub mod protected;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::Access;
 use crate::origin::OriginGrant;
 
+pub use boundary::{Base, Boundary, Container};
 pub use limits::{Limits, parse_duration, parse_size};
 pub use pattern::{PathPattern, PatternError};
 
@@ -81,6 +83,9 @@ pub struct Grant {
     /// Variables passed through besides the built-in allowlist. A trailing `*` matches any ending.
     pub env: Vec<String>,
     pub limits: Limits,
+    pub boundary: Boundary,
+    #[serde(skip)]
+    pub container: Container,
 }
 
 /// Why a grant does not cover an access.
@@ -113,6 +118,8 @@ impl Grant {
             access: Access::default(),
             env: Vec::new(),
             limits: Limits::default(),
+            boundary: Boundary::default(),
+            container: Container::default(),
         }
     }
 

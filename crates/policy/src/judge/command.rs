@@ -48,6 +48,7 @@ impl<'a> Judge<'a> {
         if !policy.is_inside(self.cwd) {
             self.file(self.cwd, Use { recursive: true, real: true, ..Use::new(Access::Read, Via::Command) }, None);
         }
+        self.bound_line(line, analysis);
         let whole = |set: &'a RuleSet| {
             set.every_command(self.actor).or_else(|| set.line(line, self.actor).map(|(rule, _)| rule))
         };
@@ -86,6 +87,7 @@ impl<'a> Judge<'a> {
             let cover = self.cover(command, &subject, alone).or_else(inherited).or_else(|| blanket.clone());
             let wrapper = command.parent.and_then(|at| offered.get(at).cloned().flatten());
             let step = Step { command, subject, dir, cover, wrapper };
+            self.bound_command(&step);
             let listed = self.findings.len();
             self.run(&step, trusted, || if command.words.is_empty() { excerpt.clone() } else { shown(&command.words) });
             offered.push(self.findings.get(listed).and_then(|found| found.approval.as_ref()?.remember.clone()));
@@ -170,7 +172,7 @@ impl<'a> Judge<'a> {
 
     /// An unknown program may be a wrapper that runs its arguments, or one argument as a line. A known one that
     /// runs code may run what follows `--`.
-    fn hidden_in_arguments(&self, set: &RuleSet, command: &Command) -> Option<Ruling> {
+    pub(super) fn hidden_in_arguments(&self, set: &RuleSet, command: &Command) -> Option<Ruling> {
         let catalogue = &self.policy.catalogue;
         let unknown = command.role == Role::Unknown;
         set.any_command(self.actor).filter(|_| unknown || command.effects.contains(&Effect::RunsCode))?;
@@ -257,7 +259,7 @@ impl<'a> Judge<'a> {
 }
 
 /// Why nobody can say which program a command runs, if that is so.
-fn doubt(command: &Command) -> Option<&str> {
+pub(super) fn doubt(command: &Command) -> Option<&str> {
     let stated = command.effects.iter().find_map(|effect| match effect {
         Effect::NotUnderstood(why) => Some(why.as_str()),
         _ => None,

@@ -11,6 +11,7 @@
 //! Plan mode and untrusted influence then tighten the result, and nothing loosens it.
 
 mod access;
+mod boundary;
 mod command;
 mod consequence;
 mod file;
@@ -56,6 +57,7 @@ impl Policy {
             paths: Vec::new(),
             origins: Vec::new(),
             needs: Default::default(),
+            demands: Default::default(),
             urls: 0,
             changes: false,
             sends: false,
@@ -79,6 +81,7 @@ struct Judge<'a> {
     paths: Vec<PathGrant>,
     origins: Vec<Origin>,
     needs: access::Needs,
+    demands: boundary::Demands<'a>,
     /// How many URLs have been judged.
     urls: usize,
     /// Some effect changes something.
@@ -142,6 +145,7 @@ impl<'a> Judge<'a> {
         self.implied_secrets();
         self.claims(cover.as_ref());
         self.outgoing_secret();
+        self.settle_boundary();
     }
 
     /// What the request says of itself can only count against it.

@@ -28,6 +28,7 @@ impl Judge<'_> {
             access,
             env: policy.env.iter().filter(|_| runs).map(|name| name.value.clone()).collect(),
             limits: policy.limits,
+            boundary: self.demands.least,
         }
     }
 
