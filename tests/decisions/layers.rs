@@ -172,3 +172,19 @@ fn permissions_json_is_read_as_it_is() {
     desk.write(desk.config.join("permissions.json"), "{}");
     desk.lines(&[], &[(ASK, "make")]);
 }
+
+#[test]
+fn the_binary_reads_the_machines_managed_policy() {
+    let desk = Desk::new("mode = 'bypass'\nrules.allow = ['Bash(touch:*)']");
+    desk.write(desk.root.join("etc/toprope/policy.toml"), "rules.deny = ['Bash(touch:*)']");
+    let with_managed = |line: &str| {
+        let script = format!("mount -t overlay -o lowerdir={}/etc:/etc overlay /etc; {line}", desk.root.display());
+        let mut command = desk.command("unshare");
+        command.args(["--map-current-user", "--keep-caps", "--mount", "sh", "-ec", &script]).finish()
+    };
+    with_managed("toprope run -- touch made").exits(126).says(&["/etc/toprope/policy.toml"]);
+    assert!(!desk.exists("made"));
+    with_managed("toprope run -- mkdir other").ok().quiet();
+    desk.cli(&["run", "--", "touch", "made"]).ok().quiet();
+    assert!(desk.exists("made"));
+}

@@ -13,6 +13,7 @@ mod layers;
 mod network;
 mod policy_files;
 mod properties;
+mod rephrasing;
 mod requests;
 mod support;
 mod tickets;

@@ -5,9 +5,11 @@ use toprope_shell::{Access, Effect, External, ExternalKind, Network};
 use super::command::{Cover, Step, shown};
 use super::ruling::{Ruling, Weight, label, never};
 use super::{Judge, remember};
+use crate::Mode;
 use crate::config::file::Preset;
 use crate::decision::{EffectKind, Undo, Verdict};
 use crate::host::Kind;
+use crate::origin::{Address, Origin};
 use crate::permit::{Operation, Permit};
 
 impl<'a> Judge<'a> {
@@ -20,6 +22,7 @@ impl<'a> Judge<'a> {
                 Effect::File(file) => self.file_effect(file, step, copies),
                 Effect::Network(network) => self.network(network, step),
                 Effect::Credential(service) => self.credential(service, step.cover.as_ref()),
+                Effect::External(_) if self.stays_inside(step) => {}
                 Effect::External(external) => self.external(external, step),
                 Effect::Discards(how) => self.discards(how, step),
                 Effect::ChecksOut(name) if self.is_pathspec(name, step) => {
@@ -73,6 +76,23 @@ impl<'a> Judge<'a> {
     /// The ruling on a consequence elsewhere.
     pub(super) fn elsewhere(&self, cover: Option<&Cover<'_>>) -> Ruling {
         settled(cover).unwrap_or_else(|| self.by_mode("its consequence lies beyond this machine"))
+    }
+
+    /// Whether all that a command reaches is the sandbox's own loopback, where a development server listens.
+    fn stays_inside(&self, step: &Step<'a, '_>) -> bool {
+        let policy = self.policy;
+        let is_own = |origin: Origin| {
+            origin.is_loopback()
+                && policy.network.host_ports.iter().all(|port| port.value != origin.port())
+                && policy.origins.iter().all(|entry| !entry.value.origin.origin().is_loopback())
+        };
+        let mut reached = step.command.effects.iter().filter_map(|effect| match effect {
+            Effect::Network(Network::Url(url)) => Some(Address::parse(url).is_ok_and(|url| is_own(url.origin))),
+            Effect::Network(_) | Effect::Credential(_) | Effect::RunsCode | Effect::NotUnderstood(_) => Some(false),
+            _ => None,
+        });
+        // Such a request still changes the server, so only `auto` lets it by.
+        policy.mode() == Mode::Auto && reached.next() == Some(true) && reached.all(|is_own| is_own)
     }
 
     fn external(&mut self, external: &External, step: &Step<'a, '_>) {

@@ -136,6 +136,7 @@ pub enum Kind {
     Package,
     GoPackage,
     Checkout,
+    Revision,
     Config,
     Profile,
     Setting,

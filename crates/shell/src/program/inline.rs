@@ -30,8 +30,13 @@ const STARTERS: &[&str] = &[
     "create_subprocess_shell",
 ];
 /// Names that start a program only in code that mentions the module beside them.
-const QUALIFIED: &[(&str, &str)] =
-    &[("run", "subprocess"), ("call", "subprocess"), ("exec", "child_process"), ("execute", "os.execute")];
+const QUALIFIED: &[(&str, &str)] = &[
+    ("run", "subprocess"),
+    ("call", "subprocess"),
+    ("exec", "child_process"),
+    ("execute", "os.execute"),
+    ("Command", "Deno"),
+];
 
 impl Walker<'_> {
     pub(super) fn inline(&mut self, call: &mut Call<'_>, code: &Word) {
@@ -92,7 +97,12 @@ impl Walker<'_> {
             }
             words => walker.run(words.iter().map(|word| (*word).into()).collect()),
         });
-        if !strings.is_empty() && rest.trim_start().starts_with(['+', '%', '.']) {
+        let has_more = rest.trim_start().starts_with(['+', '%', '.'])
+            || rest
+                .trim_start_matches(between)
+                .strip_prefix('{')
+                .is_some_and(|rest| rest.trim_start().starts_with("args"));
+        if !strings.is_empty() && has_more {
             self.not_understood("inline code starts a program that it does not spell out");
         }
     }

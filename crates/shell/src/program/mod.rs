@@ -157,7 +157,14 @@ fn has_risky_options(spec: &Spec) -> bool {
     let reads = |kind: &Kind| {
         matches!(
             kind,
-            Kind::Text | Kind::Attached | Kind::Pair | Kind::Maybe | Kind::Read | Kind::ReadTree | Kind::Data
+            Kind::Text
+                | Kind::Attached
+                | Kind::Pair
+                | Kind::Maybe
+                | Kind::Revision
+                | Kind::Read
+                | Kind::ReadTree
+                | Kind::Data
         )
     };
     let acts = |facts: &Facts| {

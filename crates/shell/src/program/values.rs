@@ -54,6 +54,10 @@ impl Walker<'_> {
                 // `env A=1 cmd`
                 Kind::Command if word.assignment().is_some() => self.argument(call, Kind::Variable, word),
                 Kind::Command if matches!(word.text(), "-" | "--") => {}
+                // `hatch run environment:program`
+                Kind::Command if call.arguments.path[0].0 == "hatch" => {
+                    command.push(word.after(word.prefix().find(':').map_or(0, |at| at + 1)));
+                }
                 Kind::Command => command.push(word.clone()),
                 Kind::Line => return self.inner(call, |walker| walker.shell_word(&joined(rest()))),
                 _ => self.argument(call, kind, word),
@@ -93,6 +97,10 @@ impl Walker<'_> {
         match kind {
             Kind::Text | Kind::Attached | Kind::Pair | Kind::Profile | Kind::Command | Kind::Line => {}
             Kind::Maybe => self.guess(slice::from_ref(word), Access::Read, effects),
+            Kind::Revision => {
+                let path = word.after(word.prefix().find(':').map_or(0, |at| at + 1));
+                self.guess(&[path], Access::Read, effects)
+            }
             Kind::Read => touch(Access::Read, false),
             Kind::ReadTree => touch(Access::Read, true),
             Kind::Create => touch(Access::Create, false),
