@@ -161,3 +161,17 @@ fn tools_are_matched_by_name_with_wildcards() {
         ],
     );
 }
+
+#[test]
+fn the_python_example_drives_an_agents_loop() {
+    let desk = Desk::new("rules.deny = ['Bash(mkdir:*)']");
+    desk.write("loop.py", include_str!("../../examples/agent_loop.py"));
+    let told = desk.host("python3 loop.py 'echo hi | tee made' 'mkdir denied' 'touch ~/asked'").stdout;
+    let told: Vec<String> = told.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(told[0], "hi\nexit status 0");
+    assert!(told[1].starts_with("denied: ") && told[2].ends_with("exit status 126"), "{told:?}");
+    assert_eq!(
+        [desk.exists("made"), desk.exists("denied"), desk.exists(desk.home.join("asked"))],
+        [true, false, false]
+    );
+}
