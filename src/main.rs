@@ -6,6 +6,7 @@ mod check;
 mod grants;
 mod held;
 mod log;
+mod manual;
 mod options;
 mod output;
 mod policy;
@@ -58,6 +59,10 @@ enum Command {
     Secret(secret::Args),
     /// Accept the workspace's toprope.toml as it is now
     Trust(trust::Args),
+    /// Print a shell's completion script
+    Completions(manual::CompletionsArgs),
+    /// Print the man page, or write them all to a directory
+    Man(manual::ManArgs),
 }
 
 fn main() -> ExitCode {
@@ -76,6 +81,8 @@ fn main() -> ExitCode {
         Command::Policy(args) => policy::main(args),
         Command::Secret(args) => secret::main(args),
         Command::Trust(args) => trust::main(args),
+        Command::Completions(args) => manual::completions(args),
+        Command::Man(args) => manual::man(args),
     };
     outcome.unwrap_or_else(output::Failure::report)
 }
