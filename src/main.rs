@@ -12,6 +12,7 @@ mod output;
 mod policy;
 mod run;
 mod secret;
+mod session;
 mod suggest;
 mod trust;
 mod undo;
@@ -35,6 +36,8 @@ enum Command {
     Run(Box<run::Args>),
     /// Decide a request without running it: exit 0 for allow, 3 for ask, 4 for deny
     Check(Box<check::Args>),
+    /// End a session: its background processes, its loopback and its /tmp
+    Session(session::Args),
     /// Show what a run, a turn or a session changed
     Diff(undo::diff::Args),
     /// Take back what a run, a turn or a session changed
@@ -69,6 +72,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::main(*args),
         Command::Check(args) => check::main(*args),
+        Command::Session(args) => session::main(args),
         Command::Diff(args) => undo::diff::main(args),
         Command::Undo(args) => undo::revert::main(args),
         Command::Verify(args) => undo::verify::main(args),

@@ -69,7 +69,7 @@ pub struct RequestArgs {
     /// Who asks, for rules and grants that are scoped to an actor
     #[arg(long, value_name = "NAME")]
     actor: Option<String>,
-    /// The agent's session, for grants and the audit log
+    /// The agent's session. Its runs share /tmp, loopback and grants
     #[arg(long, value_name = "ID")]
     session: Option<String>,
     /// The agent's turn, for the audit log and undo

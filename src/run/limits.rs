@@ -30,10 +30,13 @@ pub struct Args {
     /// End it if it prints more than this; its output then goes through pipes
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     output: Option<u64>,
+    /// End the session once no command has run in it for this long [default: 30m]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    idle: Option<Duration>,
 }
 
 impl From<Args> for Limits {
-    fn from(Args { timeout, memory, processes, cpus, cpu_time, file_size, output }: Args) -> Self {
-        Self { timeout, memory, processes, cpus, cpu_time, file_size, output }
+    fn from(Args { timeout, memory, processes, cpus, cpu_time, file_size, output, idle }: Args) -> Self {
+        Self { timeout, memory, processes, cpus, cpu_time, file_size, output, idle }
     }
 }

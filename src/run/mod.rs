@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use rustix::process::Signal;
 use toprope_gate::approval::anyone;
-use toprope_gate::{Ending, Execution, Gate, Refusal, Report, Request};
+use toprope_gate::{Ending, Execution, Gate, Joining, Refusal, Report, Request};
 
 use crate::options::RequestArgs;
 use crate::output::{Outcome, say};
@@ -43,7 +43,10 @@ pub fn main(args: Args) -> Outcome {
     let mut gate = Gate::open(options)?;
     let terms = args.verify.map(|name| gate.contract(&name)).transpose()?;
     let actor = request.actor.clone();
-    let mut report = match execute(&mut gate, request, args.dry_run) {
+    // What outlives a verified run could change files after the verdict.
+    let joining = if terms.is_some() { Joining::Briefly } else { Joining::Fully };
+    let execution = Execution { foreground: true, dry_run: args.dry_run, joining, ..Execution::default() };
+    let mut report = match execute(&mut gate, request, execution) {
         Ok(report) => report,
         Err(refusal) => {
             file.into_iter().for_each(|file| file.write(&Report::refused(&refusal, args.dry_run)));
@@ -73,9 +76,8 @@ pub fn main(args: Args) -> Outcome {
 }
 
 /// The one path, as the command line takes it.
-fn execute(gate: &mut Gate, request: Request, dry_run: bool) -> Result<Report, Refusal> {
+fn execute(gate: &mut Gate, request: Request, execution: Execution) -> Result<Report, Refusal> {
     let mut person = anyone(&gate.policy().dirs().state);
     let ticket = gate.authorize(request, person.as_deref_mut().map(|person| person as _))?;
-    let execution = Execution { foreground: true, dry_run, ..Execution::default() };
     gate.execute(ticket, execution, &mut |refusal| say(refusal))
 }

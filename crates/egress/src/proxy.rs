@@ -83,13 +83,26 @@ impl Proxy {
     }
 
     pub fn serve(&self, listener: TcpListener, destination: Destination) -> io::Result<()> {
+        self.serve_some(listener, destination, |_| true)
+    }
+
+    /// Serves only the connections whose source `admits` accepts. It may block briefly.
+    pub fn serve_some(
+        &self,
+        listener: TcpListener,
+        destination: Destination,
+        admits: impl Fn(std::net::SocketAddr) -> bool + Send + Sync + 'static,
+    ) -> io::Result<()> {
         let Some((running, sending, _)) = &self.running else { return Ok(()) };
         let _inside = self.runtime.enter();
         listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let (context, room) = (self.context.clone(), self.room.clone());
         let (mut ended, sending) = (running.subscribe(), sending.clone());
-        let start = move |stream: TcpStream| {
+        let start = move |(stream, source): (TcpStream, std::net::SocketAddr)| {
+            if !admits(source) {
+                return tunnel::reset(&stream);
+            }
             let Ok(place) = room.clone().try_acquire_owned() else {
                 let reason = format_args!("{MOST_CONNECTIONS} connections are open already");
                 context.refuse("one more address", &Denial::new("network.limit", reason, "close some first"));
@@ -102,14 +115,15 @@ impl Proxy {
             loop {
                 tokio::select! {
                     accepted = listener.accept() => match accepted {
-                        Ok((stream, _)) => start(stream),
+                        Ok(accepted) => start(accepted),
                         Err(_) => tokio::time::sleep(SHORTAGE_PAUSE).await,
                     },
                     _ = ended.changed() => break,
                 }
             }
             let Ok(listener) = listener.into_std() else { return };
-            listener.incoming().map_while(|stream| adopt(stream.ok()?).ok()).take(MOST_CONNECTIONS).for_each(start);
+            let accept = || listener.accept().and_then(|(stream, source)| Ok((adopt(stream)?, source))).ok();
+            std::iter::from_fn(accept).take(MOST_CONNECTIONS).for_each(start);
         });
         Ok(())
     }

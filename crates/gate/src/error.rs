@@ -33,7 +33,9 @@ pub enum Error {
     NoSuchContract { name: String, known: Vec<String> },
     #[error("a contract needs the journal to see and roll back changes; remove `journal.enabled = false`")]
     NoJournal,
-    #[error("nothing inside a sandbox can approve, revoke, trust or manage secrets; do it in a terminal of your own")]
+    #[error(
+        "nothing inside a sandbox can approve, revoke, trust, end a session or manage secrets; do it in a terminal of your own"
+    )]
     InSandbox,
     #[error("no request with the id `{0}` is waiting; `toprope approvals` lists those that are")]
     NoSuchRequest(String),

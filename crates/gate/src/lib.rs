@@ -34,7 +34,7 @@ pub mod verify;
 
 pub use authorize::Refusal;
 pub use error::Error;
-pub use execute::{Ending, Execution, Report};
+pub use execute::{Ending, Execution, Joining, Report, end_session};
 pub use gate::Gate;
 pub use setup::{Options, user_dirs};
 pub use text::escaped;

@@ -26,7 +26,7 @@ pub use decision::{Approval, Decision, Effect, EffectKind, Mode, Scope, Undo, Ve
 pub use grant::Boundary;
 pub use request::{Action, Request};
 pub use rule::quoted;
-pub use toprope_shell::Access;
+pub use toprope_shell::{Access, starts_job};
 
 /// The JSON Schema of a policy file.
 pub fn schema() -> serde_json::Value {

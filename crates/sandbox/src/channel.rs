@@ -2,22 +2,21 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::io::{self, IoSlice, IoSliceMut, Read};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, PoisonError};
 
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
-};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Failure;
-use crate::{Ending, Held, Refusal};
+use crate::{Ending, Held, Refusal, frames};
 
 /// A command can cause any number of refusals, and nobody reads more than this many.
 const MOST_REFUSALS: usize = 50;
+
+/// Added to a signal's number when it is for every process, as a terminal's is.
+pub const TO_ALL: u8 = 0x80;
 
 /// From init. The supervisor sends only signal numbers, one byte each, and hangs up to end the run.
 #[derive(Debug, Serialize, Deserialize)]
@@ -33,6 +32,12 @@ pub enum Message {
     Dialled(String),
     /// Comes with a socket of the jail's network, if one could be made.
     Socket,
+    /// Comes with a socket to a process that opened [`crate::DOOR`].
+    Visitor,
+    /// The command of a session left processes behind, which are being ended.
+    Outlived,
+    /// The command left processes behind, which go on. `Ended` follows when they are gone.
+    Receded(Account),
     SetupFailed(Failure),
     ExecFailed(i32),
     /// After a dry run, the jail's root comes with it.
@@ -73,22 +78,7 @@ impl Reporter {
                 return;
             }
         }
-        let Ok(body) = postcard::to_stdvec(message) else { return };
-        let frame = [&(body.len() as u64).to_ne_bytes()[..], &body].concat();
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        if file.is_some() {
-            control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
-        }
-        let mut rest = frame.as_slice();
-        while !rest.is_empty() {
-            let Ok(sent) = rustix::net::sendmsg(&self.socket, &[IoSlice::new(rest)], &mut control, SendFlags::NOSIGNAL)
-            else {
-                return;
-            };
-            control.clear();
-            rest = &rest[sent..];
-        }
+        let _ = frames::send(&self.socket, message, file.as_slice());
     }
 }
 
@@ -99,18 +89,6 @@ impl AsFd for Reporter {
 }
 
 /// The next message, and the descriptor that came with it.
-pub fn receive(mut socket: &UnixStream) -> io::Result<(Message, Option<OwnedFd>)> {
-    let mut length = [0; 8];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let first =
-        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut length)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
-    socket.read_exact(&mut length[first.bytes..])?;
-    let file = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
-        _ => None,
-    });
-    let mut body = vec![0; u64::from_ne_bytes(length) as usize];
-    socket.read_exact(&mut body)?;
-    Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, file))
+pub fn receive(socket: &UnixStream) -> io::Result<(Message, Option<OwnedFd>)> {
+    frames::receive(socket).map(|(message, mut files)| (message, files.pop()))
 }

@@ -9,12 +9,14 @@ mod broker;
 mod channel;
 mod environment;
 mod error;
+pub mod frames;
 mod init;
 mod limits;
 mod network;
 mod outcome;
 mod paths;
 mod refusal;
+pub mod session;
 mod supervisor;
 mod surroundings;
 mod view;
@@ -22,9 +24,11 @@ mod view;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-pub use boundary::run;
+pub use boundary::{run, run_with};
+pub use broker::DOOR;
 pub use error::Error;
 pub use limits::Limit;
 pub use outcome::{Ending, Held, Masked, Outcome, Preview, Version, VersionKind};
@@ -47,6 +51,14 @@ pub struct Job<'a> {
     pub streams: [BorrowedFd<'a>; 3],
     /// Pass the caller's signals on, and stop when the command stops, as a shell expects of its job.
     pub foreground: bool,
+}
+
+/// What ties a run to others.
+#[derive(Default)]
+pub struct Extras<'a> {
+    pub session: Option<session::Session<'a>>,
+    /// Is given a socket each time that a process in the jail opens [`DOOR`]. It must not block, nor trust the peer.
+    pub on_visitor: Option<&'a dyn Fn(UnixStream)>,
 }
 
 /// What becomes of a run's changes.

@@ -67,3 +67,16 @@ impl Catalogue {
         program::canonical(self, words)
     }
 }
+
+/// Whether a line, or a group in it, puts a job in the background with `&`.
+pub fn starts_job(line: &str) -> bool {
+    fn any(body: &[syntax::List]) -> bool {
+        let statements = body.iter().flat_map(|list| &list.pipelines).flat_map(|pipeline| &pipeline.statements);
+        let mut groups = statements.filter_map(|statement| match &statement.node {
+            syntax::Node::Subshell(body) | syntax::Node::Group(body) | syntax::Node::For { body, .. } => Some(body),
+            _ => None,
+        });
+        body.iter().any(|list| list.background) || groups.any(|body| any(body))
+    }
+    line.len() <= MAX_BYTES && line.contains('&') && any(&syntax::script(line).0)
+}

@@ -1,6 +1,7 @@
 //! Starting a copy of this process in new namespaces.
 
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::fs::FileTypeExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustix::io::Result;
@@ -19,9 +20,17 @@ pub(crate) const BROKEN: i32 = 125;
 /// only the standard descriptors and those in `keep`, so `body` must use no others that it captures.
 /// Returns the child to wait for.
 pub fn fork_into(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce()) -> Result<Pid> {
-    // /proc/self/task has one link for each thread, and two more.
-    let alone = rustix::fs::stat("/proc/self/task")?.st_nlink == 3;
-    if alone {
+    fork_within(&[], namespaces, keep, body)
+}
+
+/// As [`fork_into`], from inside the namespaces `within`, which are entered in order.
+pub fn fork_within(
+    within: &[BorrowedFd],
+    namespaces: UnshareFlags,
+    keep: &[RawFd],
+    body: impl FnOnce(),
+) -> Result<Pid> {
+    if within.is_empty() && is_alone() {
         return clone_alone(namespaces, keep, body);
     }
     // Only libc's fork leaves the allocator usable when other threads exist, and it takes no flags.
@@ -30,10 +39,54 @@ pub fn fork_into(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce()) 
         return Ok(child);
     }
     let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
+    if within.iter().any(|namespace| rustix::thread::move_into_link_name_space(*namespace, None).is_err()) {
+        exit(BROKEN);
+    }
     let Ok(inner) = clone_alone(namespaces, keep, body) else { exit(BROKEN) };
     close_from(0, &[]);
     let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(inner), WaitOptions::empty()));
     exit(0)
+}
+
+/// Whether this process has one thread.
+pub fn is_alone() -> bool {
+    // The directory has one link for each thread, and two more.
+    rustix::fs::stat("/proc/self/task").is_ok_and(|tasks| tasks.st_nlink == 3)
+}
+
+/// Runs `body` in a copy of this process, which has the calling thread alone. A lock that another held stays held there.
+pub fn fork(body: impl FnOnce()) -> Result<Pid> {
+    // SAFETY: the child has its own copy of all memory, libc leaves the allocator usable in it, and it never returns.
+    match Pid::from_raw(check(unsafe { libc::fork() })?) {
+        Some(child) => Ok(child),
+        None => exit(catch_unwind(AssertUnwindSafe(body)).map_or(BROKEN, |()| 0)),
+    }
+}
+
+/// Makes this process independent of whoever started it: of their terminal, job, directory and standard streams.
+pub fn leave_callers() -> std::io::Result<()> {
+    rustix::process::setsid()?;
+    rustix::process::chdir("/")?;
+    release(&[], std::fs::File::options().read(true).write(true).open("/dev/null")?.as_fd());
+    Ok(())
+}
+
+/// Lets go of `streams`, of every pipe, and of all that the program was started with, so that nobody waits on this process.
+pub fn release_inherited(streams: &[BorrowedFd]) -> std::io::Result<()> {
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    release(streams, null.as_fd());
+    let entries: Vec<_> = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.path()).collect();
+    for path in entries {
+        let Some(number) = path.file_name().and_then(|name| name.to_str()?.parse::<RawFd>().ok()) else { continue };
+        let is_pipe = path.metadata().is_ok_and(|file| file.file_type().is_fifo());
+        // SAFETY: neither call takes a pointer, and the number stays open for whoever owns it.
+        unsafe {
+            if is_pipe || libc::fcntl(number, libc::F_GETFD) == 0 {
+                libc::dup3(null.as_raw_fd(), number, libc::O_CLOEXEC);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// This process's group, unless it lies outside the PID namespace, which rustix does not expect.

@@ -1,16 +1,19 @@
 //! Runs what a ticket allows, in the jail, and records how it went.
 
 mod report;
+mod session;
 
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
 use toprope_audit::{Record, Status, Timestamp, Tool};
-use toprope_journal::{Diff, Difference};
-use toprope_policy::EffectKind;
-use toprope_sandbox::{Changes, Job, Outcome, Preview};
+use toprope_journal::{Diff, Difference, Recorder};
+use toprope_policy::{EffectKind, Verdict};
+use toprope_sandbox::session::{Aftermath, News};
+use toprope_sandbox::{Changes, Extras, Job, Outcome, Preview};
 
 pub use report::{Ending, Report};
+pub use session::{Joining, end_session};
 
 use crate::approval::excerpt;
 use crate::network::Supply;
@@ -25,12 +28,14 @@ pub struct Execution<'a> {
     pub foreground: bool,
     /// Run on a throwaway view of the granted paths, and report the difference.
     pub dry_run: bool,
+    /// How far it takes part in the session that its request names.
+    pub joining: Joining,
 }
 
 impl Default for Execution<'_> {
     fn default() -> Self {
         let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
-        Self { streams, foreground: false, dry_run: false }
+        Self { streams, foreground: false, dry_run: false, joining: Joining::Fully }
     }
 }
 
@@ -46,29 +51,20 @@ impl Gate {
         let execution = Execution { dry_run: execution.dry_run || self.policy.is_dry_run(), ..execution };
         let beyond_undo = ticket.decision().effects.iter().filter(|effect| effect.kind == EffectKind::External);
         let beyond_undo = beyond_undo.map(|effect| excerpt(&effect.target)).collect();
+        let was_asked = ticket.decision().verdict == Verdict::Ask;
         let authorized = self.redeem(ticket)?;
+        // A lasting approval has made it an allow by now.
+        let is_one_off = was_asked && self.judge(&authorized.request).verdict != Verdict::Allow;
+        let is_privileged = is_one_off || !authorized.grant.access.secrets.is_empty();
+        let execution = Execution { joining: execution.joining.lessened(is_privileged), ..execution };
         let launch = authorized.launch.as_ref().ok_or(Refusal::NotACommand)?;
-        let (started_at, started) = (Timestamp::now(), Instant::now());
+        let started = (Timestamp::now(), Instant::now());
         let mut report = Report::new(Some(&authorized.call), execution.dry_run);
         report.boundary = Some(authorized.grant.boundary);
         if let Err(error) = self.contain(&authorized, launch, execution, beyond_undo, on_refusal, &mut report) {
             report.fail(error);
         }
-        report.duration_ms = started.elapsed().as_millis() as u64;
-
-        let error_code = report.error_code();
-        let record = Record::Tool(Tool {
-            call: authorized.call,
-            status: if error_code.is_some() { Status::Error } else { Status::Success },
-            error_code,
-            started_at,
-            completed_at: Timestamp::now(),
-            duration_ms: report.duration_ms,
-            extra: report.audit_fields(),
-        });
-        if let Err(error) = authorized.log.append(&record) {
-            report.problems.push(format!("the command ran, but its outcome is missing from the audit log: {error}"));
-        }
+        record_outcome(&authorized, started, &mut report);
         Ok(report)
     }
 
@@ -77,11 +73,11 @@ impl Gate {
         authorized: &Authorized,
         launch: &Launch,
         execution: Execution,
-        mut beyond_undo: Vec<String>,
+        beyond_undo: Vec<String>,
         on_refusal: &mut dyn FnMut(&toprope_sandbox::Refusal),
         report: &mut Report,
     ) -> Result<(), Error> {
-        let Execution { streams, foreground, dry_run } = execution;
+        let Execution { streams, foreground, dry_run, joining } = execution;
         let supply = Supply::prepare(self, authorized, launch, &execution)?;
         let (grant, env, concealed) = (&*supply.grant, &supply.env, &supply.concealed);
         let job = Job {
@@ -97,32 +93,72 @@ impl Gate {
         let mut recorder =
             (!dry_run).then(|| self.recorder(&authorized.call, &authorized.request.summary())).transpose()?;
         let changes = recorder.as_mut().map_or(Changes::Previewed, Changes::Journalled);
-        let outcome = toprope_sandbox::run(&job, grant, changes, &mut |refusal| on_refusal(&told(refusal, dry_run)));
+        let steward = session::Steward::new(authorized, &supply);
+        let extras = Extras { session: self.session(authorized, launch, joining, &steward)?, on_visitor: None };
+        let mut tell = |refusal: &toprope_sandbox::Refusal| on_refusal(&told(refusal, dry_run));
+        let (outcome, Aftermath { survivors, mut news }) =
+            match toprope_sandbox::run_with(&job, grant, changes, extras, &mut tell) {
+                Ok((outcome, aftermath)) => (Ok(outcome), aftermath),
+                Err(error) => (Err(error), Aftermath::default()),
+            };
+        report.note_survivors(survivors);
         let (connections, problems) = supply.finish();
-        beyond_undo.extend(connections);
-        report.problems.extend(problems);
-        // Even a jail that broke down may have changed files.
-        match recorder.map(|mut recorder| recorder.seal(beyond_undo)).transpose() {
-            Ok(summary) => report.changes = summary,
-            Err(error) => report.problems.push(format!("the record of this run's changes is not complete: {error}")),
+        news.connections.retain(|connection| !connections.contains(connection));
+        news.connections.splice(..0, beyond_undo.into_iter().chain(connections));
+        news.problems.extend(problems);
+        settle(authorized, recorder, news, outcome, report)
+    }
+}
+
+/// Seals a run's changes, keeps those that are held, and completes its report. A dry run has no `recorder`.
+fn settle(
+    authorized: &Authorized,
+    recorder: Option<Recorder>,
+    News { connections, problems }: News,
+    outcome: Result<Outcome, toprope_sandbox::Error>,
+    report: &mut Report,
+) -> Result<(), Error> {
+    let (grant, dry_run) = (&authorized.grant, report.dry_run);
+    report.problems.extend(problems);
+    // Even a jail that broke down may have changed files.
+    match recorder.map(|mut recorder| recorder.seal(connections)).transpose() {
+        Ok(summary) => report.changes = summary,
+        Err(error) => report.problems.push(format!("the record of this run's changes is not complete: {error}")),
+    }
+    let Outcome { ending, interrupted, refusals, masked, held, unkept, preview } = outcome?;
+    report.problems.extend(unkept.map(|error| format!("the downloads are not kept for later runs: {error}")));
+    report.conclude(ending, interrupted, &grant.limits);
+    (report.refusals, report.masked) = (refusals.iter().map(|refusal| told(refusal, dry_run)).collect(), masked);
+    report.held = held.iter().map(|held| held.path.to_string_lossy().into_owned()).collect();
+    if !dry_run && !held.is_empty() {
+        let (call, command) = (&authorized.call, authorized.request.summary());
+        match crate::held::keep(&grant.dirs.state, &grant.workspace, call, &command, &held) {
+            Ok(id) => report.held_id = Some(id),
+            Err(error) => report.problems.push(format!("the held changes could not be kept: {error}")),
         }
-        let Outcome { ending, interrupted, refusals, masked, held, unkept, preview } = outcome?;
-        report.problems.extend(unkept.map(|error| format!("the downloads are not kept for later runs: {error}")));
-        report.conclude(ending, interrupted, &grant.limits);
-        (report.refusals, report.masked) = (refusals.iter().map(|refusal| told(refusal, dry_run)).collect(), masked);
-        report.held = held.iter().map(|held| held.path.to_string_lossy().into_owned()).collect();
-        if !dry_run && !held.is_empty() {
-            let (call, command) = (&authorized.call, authorized.request.summary());
-            match crate::held::keep(&grant.dirs.state, &grant.workspace, call, &command, &held) {
-                Ok(id) => report.held_id = Some(id),
-                Err(error) => report.problems.push(format!("the held changes could not be kept: {error}")),
-            }
-        }
-        match preview.as_ref().map(differences).transpose() {
-            Ok(differences) => report.diff = differences.map(|differences| Diff::new(&grant.workspace, &differences)),
-            Err(error) => report.problems.push(format!("the dry run's changes cannot be shown: {error}")),
-        }
-        Ok(())
+    }
+    match preview.as_ref().map(differences).transpose() {
+        Ok(differences) => report.diff = differences.map(|differences| Diff::new(&grant.workspace, &differences)),
+        Err(error) => report.problems.push(format!("the dry run's changes cannot be shown: {error}")),
+    }
+    Ok(())
+}
+
+/// Writes the `tool` record.
+fn record_outcome(authorized: &Authorized, (started_at, started): (Timestamp, Instant), report: &mut Report) {
+    report.duration_ms = started.elapsed().as_millis() as u64;
+    let error_code = report.error_code();
+    let record = Record::Tool(Tool {
+        call: authorized.call.clone(),
+        status: if error_code.is_some() { Status::Error } else { Status::Success },
+        error_code,
+        started_at,
+        completed_at: Timestamp::now(),
+        duration_ms: report.duration_ms,
+        extra: report.audit_fields(),
+    });
+    if let Err(error) = authorized.log.append(&record) {
+        report.problems.push(format!("the command ran, but its outcome is missing from the audit log: {error}"));
     }
 }
 

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use toprope_audit::{Call, Fields};
 use toprope_journal::{Diff, Summary};
 use toprope_policy::grant::{Boundary, Limits};
+use toprope_sandbox::session::Survivors;
 use toprope_sandbox::{self as sandbox, Limit, Masked};
 
 use crate::approval::excerpt;
@@ -61,6 +62,9 @@ pub struct Report {
     /// `None` if the request was refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub boundary: Option<Boundary>,
+    /// It left processes behind, which go on in its session.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub background: bool,
     pub refusals: Vec<sandbox::Refusal>,
     pub masked: Vec<Masked>,
     /// Protected files whose changes wait for an approval.
@@ -90,6 +94,7 @@ impl Report {
             duration_ms: 0,
             dry_run,
             boundary: None,
+            background: false,
             refusals: Vec::new(),
             masked: Vec::new(),
             held: Vec::new(),
@@ -117,6 +122,18 @@ impl Report {
             _ => 125,
         };
         self.ending = Ending::Failed { error: excerpt(&error.to_string()) };
+    }
+
+    pub(super) fn note_survivors(&mut self, survivors: Survivors) {
+        let why = match survivors {
+            Survivors::None => return,
+            Survivors::Running => return self.background = true,
+            Survivors::Ended => {
+                "a run keeps none if it has a secret, a one-off approval, a contract or a file that it may only append to; start them in a command of their own"
+            }
+            Survivors::EndedForTerminal => "they could have read the terminal; start them with `&` in a `-c` line",
+        };
+        self.problems.push(format!("the processes that the command left behind were ended: {why}"));
     }
 
     pub(super) fn conclude(&mut self, ending: sandbox::Ending, interrupted: bool, limits: &Limits) {
@@ -175,6 +192,7 @@ impl Report {
             ("dryRun", json!(self.dry_run.then_some(true))),
             ("error", json!(if let Ending::Failed { error } = &self.ending { Some(error) } else { None })),
             ("refusals", self.refusals.iter().map(refusal).collect()),
+            ("background", json!(self.background.then_some(true))),
             ("held", json!(self.held)),
             ("heldId", json!(self.held_id)),
             ("changes", json!(self.changes)),

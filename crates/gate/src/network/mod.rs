@@ -111,6 +111,11 @@ impl<'a> Supply<'a> {
         self.grant.to_mut().env.push(name.to_owned());
     }
 
+    /// The run's connections so far.
+    pub fn connections(&self) -> Vec<String> {
+        self.warden.as_deref().map(Warden::connections).unwrap_or_default()
+    }
+
     /// Ends the run's network. Returns its connections, which no undo takes back, and what else the user must hear.
     pub fn finish(&self) -> (Vec<String>, Vec<String>) {
         self.warden.as_deref().map(Warden::finish).unwrap_or_default()

@@ -55,11 +55,15 @@ impl Warden {
     pub fn finish(&self) -> (Vec<String>, Vec<String>) {
         self.asker.stop();
         self.ssh.iter().for_each(Bridge::stop);
+        (self.connections(), std::mem::take(&mut lock(&self.problems)))
+    }
+
+    pub fn connections(&self) -> Vec<String> {
         let reached = lock(&self.reached);
         let mut listed: Vec<_> =
             reached.iter().take(MOST_LISTED).map(|target| format!("Connect to {target}")).collect();
         listed.extend((reached.len() > MOST_LISTED).then(|| "Connect to more, which the audit log lists".into()));
-        (listed, std::mem::take(&mut lock(&self.problems)))
+        listed
     }
 }
 

@@ -243,7 +243,8 @@ impl Gate {
         (request.cwd, request.actor) = (Some(self.policy.workspace().to_owned()), checks.actor.clone());
         let input = File::open("/dev/null").map_err(|error| format!("did not run: {error}"))?;
         let streams = [input.as_fd(), rustix::stdio::stderr(), rustix::stdio::stderr()];
-        let execution = Execution { streams, foreground: checks.foreground, ..Execution::default() };
+        let execution =
+            Execution { streams, foreground: checks.foreground, joining: crate::Joining::Not, ..Execution::default() };
         let report = self
             .authorize(request, checks.approver.as_mut().map(|approver| &mut **approver as _))
             .and_then(|ticket| self.execute(ticket, execution, &mut |refusal| (checks.say)(&refusal.to_string())))

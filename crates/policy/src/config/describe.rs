@@ -59,6 +59,7 @@ impl Policy {
             ("cpu_time", self.limits.cpu_time.map(time)),
             ("file_size", self.limits.file_size.map(size)),
             ("output", self.limits.output.map(size)),
+            ("idle", self.limits.idle.map(time)),
         ];
         let lines: String =
             limits.into_iter().filter_map(|(key, value)| Some(format!("{key} = {}\n", value?))).collect();

@@ -166,11 +166,15 @@ pub struct LimitsTable {
     #[serde(deserialize_with = "size")]
     #[schemars(with = "Option<String>")]
     output: Option<u64>,
+    /// How long a session lasts once no command runs in it. The default is "30m".
+    #[serde(deserialize_with = "duration")]
+    #[schemars(with = "Option<String>")]
+    idle: Option<Duration>,
 }
 
 impl From<LimitsTable> for Limits {
-    fn from(LimitsTable { timeout, memory, processes, cpus, cpu_time, file_size, output }: LimitsTable) -> Self {
-        Self { timeout, memory, processes, cpus, cpu_time, file_size, output }
+    fn from(LimitsTable { timeout, memory, processes, cpus, cpu_time, file_size, output, idle }: LimitsTable) -> Self {
+        Self { timeout, memory, processes, cpus, cpu_time, file_size, output, idle }
     }
 }
 

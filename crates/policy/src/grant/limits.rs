@@ -28,6 +28,9 @@ pub struct Limits {
     /// Standard output and standard error together.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<u64>,
+    /// How long its session lasts once no command runs in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle: Option<Duration>,
 }
 
 impl Limits {
@@ -44,6 +47,7 @@ impl Limits {
             cpu_time: least(self.cpu_time, other.cpu_time),
             file_size: least(self.file_size, other.file_size),
             output: least(self.output, other.output),
+            idle: least(self.idle, other.idle),
         }
     }
 }

@@ -16,6 +16,7 @@ mod judge;
 mod names;
 mod open;
 mod rebase;
+mod recede;
 mod record;
 mod remarks;
 mod rename;
@@ -23,6 +24,7 @@ mod resolve;
 mod sockets;
 mod staging;
 mod umask;
+mod visitors;
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
@@ -46,6 +48,7 @@ use caller::Caller;
 use record::Change;
 pub use record::Record;
 use resolve::{Names, Walk};
+pub use visitors::DOOR;
 
 use crate::Ending;
 use crate::channel::{Account, Reporter};
@@ -81,6 +84,7 @@ pub struct Broker<'a, 'journal> {
     /// The host's root, to tell whether a path that the jail lacks is there.
     host: OwnedFd,
     requests: Requests,
+    shares_loopback: bool,
     names: Names,
     unbrokered: Vec<PathBuf>,
     callers: HashMap<i32, Rc<Caller>>,
@@ -120,6 +124,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
             ledger,
             host,
             requests,
+            shares_loopback: init.resolver().is_some(),
             names: Names::new(turns)?,
             unbrokered: init.view.unbrokered().map(Path::to_owned).collect(),
             callers: HashMap::new(),
@@ -138,19 +143,24 @@ impl<'a, 'journal> Broker<'a, 'journal> {
     /// Answers calls until no process is left to make one.
     pub fn serve(&mut self, listener: &Arc<Listener>) -> Result<()> {
         let mut affinity = Affinity::default();
-        loop {
-            let trap = match listener.receive() {
-                Ok(trap) => trap,
-                Err(Errno::NOENT) if is_deserted(listener) => return Ok(()),
-                Err(Errno::NOENT | Errno::INTR) => continue,
-                Err(error) => return Err(error),
-            };
-            affinity.serve(trap.thread);
-            self.settle_staged(Some(trap.thread));
-            let handled = self.handle(&trap);
-            self.names.end_turn();
-            reply(listener, &trap, handled, &mut affinity);
-        }
+        while self.serve_one(listener, &mut affinity)? {}
+        Ok(())
+    }
+
+    /// Returns whether any process is left.
+    fn serve_one(&mut self, listener: &Arc<Listener>, affinity: &mut Affinity) -> Result<bool> {
+        let trap = match listener.receive() {
+            Ok(trap) => trap,
+            Err(Errno::NOENT) => return Ok(!is_deserted(listener)),
+            Err(Errno::INTR) => return Ok(true),
+            Err(error) => return Err(error),
+        };
+        affinity.serve(trap.thread);
+        self.settle_staged(Some(trap.thread));
+        let handled = self.handle(&trap);
+        self.names.end_turn();
+        reply(listener, &trap, handled, affinity);
+        Ok(true)
     }
 
     /// Call it once every process of the command is gone.
@@ -172,6 +182,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
             self.newest = None;
         }
         match call {
+            Call::Open(open) if open.at.path == DOOR.as_bytes() => return self.admit_visitor(),
             Call::Open(open) => return self.open(caller, &open),
             Call::Umask(umask) => {
                 self.umasks.changing(caller, umask);

@@ -41,7 +41,7 @@ fn is_built_in(strategy: &[u8]) -> bool {
 }
 
 /// Each script that the run may have changed, as it was before.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Scripts(BTreeMap<PathBuf, (Vec<u8>, Test)>);
 
 impl Scripts {

@@ -44,6 +44,14 @@ pub struct Remarks {
     pub bound_paths: HashSet<PathBuf>,
 }
 
+impl Remarks {
+    /// Keeps only what the processes that a command left behind still need.
+    pub fn forget_told(&mut self) {
+        let Self { bound_ports, bound_paths, .. } = std::mem::take(self);
+        *self = Self { bound_ports, bound_paths, ..Self::default() };
+    }
+}
+
 impl Broker<'_, '_> {
     /// A path that does not resolve in the jail may be one that the jail hides.
     pub(super) fn remark_unresolved(&mut self, caller: &Caller, at: &At, error: Errno) {
@@ -153,6 +161,7 @@ impl Broker<'_, '_> {
             [0, 53].contains(&port)
                 || bound_ports.contains(&port)
                 || (port >= FIRST_EPHEMERAL_PORT && bound_ports.contains(&0))
+                || (self.shares_loopback && crate::session::loopback::is_served(port))
         };
         for port in dialled_ports.iter().filter(|port| !was_served(**port)) {
             let objection = Objection::new("jail.network", "the jail has its own loopback, and nothing listens there");

@@ -103,7 +103,7 @@ fn hides_content(stream: BorrowedFd) -> bool {
     let (Ok(flags), Ok(stat)) = (rustix::fs::fcntl_getfl(stream), rustix::fs::fstat(stream)) else { return true };
     let is_shared = stat.st_size > 0 || flags.contains(OFlags::APPEND);
     let is_readable = flags & OFlags::ACCMODE != OFlags::WRONLY && !flags.contains(OFlags::PATH);
-    !is_readable && paths::kind(&stat) == FileType::RegularFile && is_shared
+    !is_readable && ((paths::kind(&stat) == FileType::RegularFile && is_shared) || rustix::termios::isatty(stream))
 }
 
 struct Rules {

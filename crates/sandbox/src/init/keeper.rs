@@ -3,10 +3,11 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 use rustix::thread::CapabilitySet;
 use toprope_journal::Recorder;
 use toprope_sys::process::signal_namespace;
@@ -17,7 +18,7 @@ use super::resolver::Resolver;
 use super::{Init, ORPHANED, Requests, confine};
 use crate::Ending;
 use crate::broker::Record;
-use crate::channel::{Message, Reporter};
+use crate::channel::{Message, Reporter, TO_ALL};
 use crate::error::{Failure, Step};
 use crate::limits::Watch;
 use crate::network::Inside;
@@ -26,7 +27,7 @@ use crate::view::mount::Mounts;
 
 /// The main thread's ends of its channels to the keeper.
 pub struct Link<'a> {
-    pub network: mpsc::Receiver<Result<OwnedFd, Failure>>,
+    pub network: mpsc::Receiver<Result<Option<OwnedFd>, Failure>>,
     pub duties: mpsc::Sender<Duties<'a>>,
     pub ending: mpsc::Receiver<Ending>,
 }
@@ -37,6 +38,8 @@ pub struct Duties<'a> {
     pub mounts: Mounts,
     pub guard: Option<Guard<'a>>,
     pub requests: Option<UnixDatagram>,
+    /// Present if processes may outlive the command. It tells the broker that some have.
+    pub bell: Option<Arc<OwnedFd>>,
 }
 
 /// Makes the network, and then keeps the command. `None` if it was never started.
@@ -44,12 +47,15 @@ pub fn run(
     init: &Init,
     reporter: &Reporter,
     record: &Mutex<Record>,
-    network: &mpsc::Sender<Result<OwnedFd, Failure>>,
+    network: &mpsc::Sender<Result<Option<OwnedFd>, Failure>>,
     duties: &mpsc::Receiver<Duties>,
     endings: &mpsc::Sender<Ending>,
 ) -> Option<()> {
     let prepare = || {
-        let (resolver, namespace) = Resolver::in_new_network(init.network.is_some())?;
+        let (resolver, namespace) = match init.resolver() {
+            Some(socket) => (Resolver::on(socket)?, None),
+            None => Resolver::in_new_network(init.network.is_some()).map(|(resolver, new)| (resolver, Some(new)))?,
+        };
         let inbox = Inbox::new(&Set::of(&[Signal::CHILD, ORPHANED])).step("watch for signals")?;
         // Enough to measure memory, and to mount over files of the user's.
         confine::keep_capabilities(CapabilitySet::SYS_PTRACE | CapabilitySet::SYS_ADMIN | CapabilitySet::DAC_OVERRIDE)?;
@@ -63,13 +69,32 @@ pub fn run(
     }
     let watch = Watch::start(&init.grant.limits, init.cgroups);
     let keeper = Keeper { view: init.view, network: init.network, reporter, inbox, resolver, watch, duties: &duties };
-    let ending = keeper.keep(record);
+    let mut ending = keeper.keep(record, Some(duties.command));
+    if matches!(ending, Ending::Exited(_)) && init.lease.is_some() && has_children() {
+        if let Some(bell) = &duties.bell {
+            endings.send(ending).ok()?;
+            let _ = rustix::io::write(bell, &1u64.to_ne_bytes());
+            ending = keeper.keep(record, None);
+        } else {
+            reporter.send(&Message::Outlived);
+        }
+    }
     signal_namespace(Signal::KILL);
     while rustix::process::wait(WaitOptions::empty()).is_ok() {}
     endings.send(ending).ok()?;
     // Closing an inotify descriptor takes milliseconds. Init's exit does it, with nobody waiting.
     std::mem::forget(duties.guard);
     Some(())
+}
+
+/// Collects the children that have ended, and says whether any are left.
+fn has_children() -> bool {
+    loop {
+        match rustix::process::waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG) {
+            Ok(Some(_)) => {}
+            other => return !matches!(other, Err(Errno::CHILD)),
+        }
+    }
 }
 
 struct Keeper<'a> {
@@ -83,7 +108,8 @@ struct Keeper<'a> {
 }
 
 impl Keeper<'_> {
-    fn keep(&self, record: &Mutex<Record>) -> Ending {
+    /// Returns when `command` ends, or without one, when every process has.
+    fn keep(&self, record: &Mutex<Record>, command: Option<Pid>) -> Ending {
         const KILLED: Ending = Ending::Signalled(Signal::KILL.as_raw());
         let Duties { guard, requests, mounts, .. } = self.duties;
         let mut sources = vec![self.inbox.as_fd(), self.reporter.as_fd(), self.resolver.as_fd()];
@@ -98,13 +124,16 @@ impl Keeper<'_> {
                     return KILLED;
                 }
             }
-            if let Some(ending) = self.reap() {
+            if command.is_none() && !has_children() {
+                return Ending::Exited(0);
+            }
+            if let Some(ending) = command.and_then(|command| self.reap(command)) {
                 return self.watch.explain(ending);
             }
             if let Some(limit) = self.watch.passed() {
                 return Ending::Limited(limit);
             }
-            if !ready[1].revents().is_empty() && !self.pass_on_signal() {
+            if !ready[1].revents().is_empty() && !self.pass_on_signal(command) {
                 return KILLED;
             }
             if let Some(Err(refusal)) = guard.as_ref().map(|guard| guard.renew(mounts)) {
@@ -120,10 +149,10 @@ impl Keeper<'_> {
     }
 
     /// Collects the children that have ended, and says how the command did if it is among them.
-    fn reap(&self) -> Option<Ending> {
+    fn reap(&self, command: Pid) -> Option<Ending> {
         loop {
             let (child, status) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED).ok()??;
-            if child != self.duties.command {
+            if child != command {
                 continue;
             }
             match status.stopping_signal() {
@@ -137,13 +166,21 @@ impl Keeper<'_> {
     }
 
     /// Returns false if the supervisor has hung up.
-    fn pass_on_signal(&self) -> bool {
+    fn pass_on_signal(&self, command: Option<Pid>) -> bool {
         let mut number = [0];
         if rustix::io::read(self.reporter, &mut number) != Ok(1) {
             return false;
         }
-        if let Some(signal) = Signal::from_named_raw(number[0].into()) {
-            let _ = rustix::process::kill_process(self.duties.command, signal);
+        let command = command.filter(|_| number[0] & TO_ALL == 0);
+        match (Signal::from_named_raw((number[0] & !TO_ALL).into()), command) {
+            (Some(signal), Some(command)) => drop(rustix::process::kill_process(command, signal)),
+            // A process with no terminal ignores this one.
+            (Some(Signal::TSTP), None) => {
+                signal_namespace(Signal::STOP);
+                self.reporter.send(&Message::Stopped(Signal::TSTP.as_raw()));
+            }
+            (Some(signal), None) => signal_namespace(signal),
+            (None, _) => {}
         }
         true
     }

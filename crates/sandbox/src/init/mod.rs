@@ -8,14 +8,17 @@ mod requests;
 pub mod resolver;
 
 use std::ffi::{CString, OsStr};
+use std::net::UdpSocket;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, mpsc};
 
+use rustix::event::EventfdFlags;
 use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Gid, Pid, Signal, Uid};
 use rustix::thread::ThreadNameSpaceType;
+use toprope_journal::Recorder;
 use toprope_policy::grant::Grant;
 use toprope_provenance::Ledger;
 use toprope_sys::notify::Listener;
@@ -28,6 +31,7 @@ use crate::channel::{Account, Message, Reporter};
 use crate::environment::Variables;
 use crate::error::{Failure, Step};
 use crate::limits::{self, Cgroups};
+use crate::session::Lease;
 use crate::view::View;
 use crate::view::mount::Mounts;
 use crate::{Changes, Job};
@@ -44,6 +48,7 @@ pub struct Init<'a> {
     pub view: &'a View,
     pub variables: &'a Variables,
     pub network: Option<&'a crate::network::Inside<'a>>,
+    pub lease: Option<&'a Lease>,
     pub cgroups: &'a Cgroups,
     pub signal_mask: signal::Set,
     /// The caller's, which the new user namespace cannot name until they are mapped.
@@ -57,7 +62,13 @@ impl From<Failure> for Message {
 }
 
 impl Init<'_> {
-    pub fn run(&self, socket: UnixStream, changes: Changes, ledger: Ledger) {
+    /// The name server's socket, if the run is on a session's loopback.
+    pub fn resolver(&self) -> Option<&UdpSocket> {
+        Some(&self.lease?.loopback.as_ref()?.resolver)
+    }
+
+    /// With a `sequel`, processes may outlive the command, and it records their changes.
+    pub fn run(&self, socket: UnixStream, changes: Changes, sequel: Option<Recorder>, ledger: Ledger) {
         signal::Set::all().block();
         signal::reset(Signal::CHILD);
         let reporter = &Reporter::new(socket);
@@ -69,7 +80,7 @@ impl Init<'_> {
             keeper::run(self, reporter, record, &network_sender, &duties_receiver, &ending_sender);
         };
         let serve = || {
-            let served = self.serve(keeper::Link { network, duties, ending }, reporter, record, ledger);
+            let served = self.serve(keeper::Link { network, duties, ending }, reporter, record, sequel, ledger);
             // Whoever reads the command's output sees its end only when the last copy closes.
             toprope_sys::process::release(&self.job.streams, reporter.as_fd());
             match served {
@@ -92,10 +103,15 @@ impl Init<'_> {
         keeper::Link { network, duties, ending }: keeper::Link<'s>,
         reporter: &'s Reporter,
         record: &'s Mutex<Record>,
+        sequel: Option<Recorder>,
         ledger: Ledger,
     ) -> Result<(Account, Option<OwnedFd>), Message> {
-        rustix::process::set_parent_process_death_signal(Some(ORPHANED)).step("follow the supervisor")?;
-        self.map_ids().map_err(|failure| failure.advise(NEEDS_NAMESPACES))?;
+        match sequel {
+            // What may outlive the caller must not be able to read its terminal.
+            Some(_) => rustix::process::setsid().map(drop).step("leave the terminal")?,
+            None => rustix::process::set_parent_process_death_signal(Some(ORPHANED)).step("follow the supervisor")?,
+        }
+        map_ids(self.ids).map_err(|failure| failure.advise(NEEDS_NAMESPACES))?;
         // This process's memory holds the caller's whole environment.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("close init to tracing")?;
 
@@ -104,7 +120,7 @@ impl Init<'_> {
         let mounts =
             Mounts::new(self.grant.limits.memory, previewed).map_err(|failure| failure.advise(NEEDS_NAMESPACES))?;
         let guard = guard::Guard::new(&mounts, self.view)?;
-        mounts.build(self.view)?;
+        mounts.build(self.view, self.lease.and_then(|lease| lease.tmp.as_ref()))?;
         mounts.enter()?;
         rustix::process::chdir(self.job.cwd).step(format_args!("enter {} inside the jail", self.job.cwd.display()))?;
         rustix::process::umask(umask);
@@ -118,36 +134,42 @@ impl Init<'_> {
         let brokers = confine::broker_rules(&mounts, self.view, &Record::lock(record), &ledger)?;
         let commands = confine::command_rules(&mounts, self.view)?;
         let filter = filter::build(&self.grant.limits);
-        let network: OwnedFd = network.recv().step("hear from the keeper")??;
-        rustix::thread::move_into_thread_name_spaces(
-            network.as_fd(),
-            ThreadNameSpaceType::NETWORK | ThreadNameSpaceType::INTER_PROCESS_COMMUNICATION,
-        )
-        .step("enter the network namespace")?;
+        let network = network.recv().step("hear from the keeper")??;
+        if let Some(network) = &network {
+            let both = ThreadNameSpaceType::NETWORK | ThreadNameSpaceType::INTER_PROCESS_COMMUNICATION;
+            rustix::thread::move_into_thread_name_spaces(network.as_fd(), both).step("enter the network namespace")?;
+        }
         confine::this_thread(brokers)?;
 
         let (to_keeper, requests) = Requests::new(self.view).step("make a socket")?;
         let (command, listener) = self.spawn(&commands, &filter)?;
         let listener = Arc::new(listener);
-        duties.send(keeper::Duties { command, mounts, guard, requests }).step("reach the keeper")?;
+        let bell = sequel.as_ref().map(|_| rustix::event::eventfd(0, EventfdFlags::CLOEXEC).map(Arc::new));
+        let bell = bell.transpose().step("make an event")?;
+        duties
+            .send(keeper::Duties { command, mounts, guard, requests, bell: bell.clone() })
+            .step("reach the keeper")?;
 
         let mut broker = Broker::new(self, reporter, record, ledger, host, to_keeper).step("start the broker")?;
-        broker.serve(&listener).step("receive from the command")?;
+        match sequel.zip(bell) {
+            Some((sequel, bell)) => {
+                if broker.serve_until(&listener, bell.as_fd()).step("receive from the command")? {
+                    let account = broker.recede(ending.recv().step("hear from the keeper")?, sequel);
+                    toprope_sys::process::release(&self.job.streams, reporter.as_fd());
+                    reporter.send(&Message::Receded(account));
+                    broker.serve(&listener)
+                } else {
+                    Ok(())
+                }
+            }
+            None => broker.serve(&listener),
+        }
+        .step("receive from the command")?;
         let ending = ending.recv().step("hear from the keeper")?;
         let account = broker.finish(ending);
         // Init's exit releases all of this, with nobody waiting.
         std::mem::forget((broker, listener, network, commands));
         Ok((account, root))
-    }
-
-    fn map_ids(&self) -> Result<(), Failure> {
-        let (uid, gid) = (self.ids.0.as_raw(), self.ids.1.as_raw());
-        let maps = [
-            ("setgroups", "deny".into()),
-            ("uid_map", format!("{uid} {uid} 1")),
-            ("gid_map", format!("{gid} {gid} 1")),
-        ];
-        maps.iter().try_for_each(|(file, text)| std::fs::write(format!("/proc/self/{file}"), text).step("map the user"))
     }
 
     /// Makes the job's streams the standard three.
@@ -190,4 +212,12 @@ impl Init<'_> {
             spawn::Error::Confine(step, errno) => Failure::new(step, errno).into(),
         })
     }
+}
+
+/// Maps the caller's user and group to themselves, in a new user namespace.
+pub fn map_ids(ids: (Uid, Gid)) -> Result<(), Failure> {
+    let (uid, gid) = (ids.0.as_raw(), ids.1.as_raw());
+    let maps =
+        [("setgroups", "deny".into()), ("uid_map", format!("{uid} {uid} 1")), ("gid_map", format!("{gid} {gid} 1"))];
+    maps.iter().try_for_each(|(file, text)| std::fs::write(format!("/proc/self/{file}"), text).step("map the user"))
 }

@@ -9,8 +9,20 @@ use crate::error::{Failure, Step};
 use crate::network::{Inside, is_remote};
 use crate::refusal::Objection;
 
-/// The jail's resolv.conf. With no such file, the C library asks the same address.
-pub const SETTINGS: &[u8] = b"nameserver 127.0.0.1\nsearch .\n";
+/// The jail's resolv.conf. With no such file, the C library asks 127.0.0.1.
+pub fn settings(address: Ipv4Addr) -> Vec<u8> {
+    format!("nameserver {address}\nsearch .\n").into()
+}
+
+/// Brings up the loopback of the network namespace that `socket` belongs to.
+pub fn raise_loopback(socket: &UdpSocket, is_online: bool) -> Result<(), Failure> {
+    toprope_sys::net::raise_loopback(socket).step("bring up the loopback interface")?;
+    if is_online {
+        // The C library looks up no IPv4 address for some programs while 127.0.0.1 is the only one here.
+        toprope_sys::net::add_loopback_address(socket, Ipv4Addr::new(127, 0, 0, 2)).step("add an address")?;
+    }
+    Ok(())
+}
 
 const HEADER: usize = 12;
 /// Type A, class IN.
@@ -23,13 +35,12 @@ impl Resolver {
     pub fn in_new_network(is_online: bool) -> Result<(Self, OwnedFd), Failure> {
         let namespace = toprope_sys::process::unshare_network_and_ipc().step("create a network namespace")?;
         let any = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 53)).step("start the jail's resolver")?;
-        toprope_sys::net::raise_loopback(&any).step("bring up the loopback interface")?;
-        if is_online {
-            // The C library looks up no IPv4 address for some programs while 127.0.0.1 is the only one here.
-            toprope_sys::net::add_loopback_address(&any, Ipv4Addr::new(127, 0, 0, 2)).step("add an address")?;
-        }
-        any.set_nonblocking(true).step("start the jail's resolver")?;
-        Ok((Self(any), namespace))
+        raise_loopback(&any, is_online)?;
+        Ok((Self::on(&any)?, namespace))
+    }
+
+    pub fn on(socket: &UdpSocket) -> Result<Self, Failure> {
+        socket.set_nonblocking(true).and_then(|()| socket.try_clone()).map(Self).step("start the jail's resolver")
     }
 
     /// Answers one waiting query, if there is one.

@@ -28,7 +28,11 @@ pub fn tasks() -> u64 {
 
 /// Whether the processes and the private files hold more than `limit` bytes.
 pub fn holds_more_than(limit: u64) -> bool {
-    let files = rustix::fs::statvfs("/").map_or(0, |root| (root.f_blocks - root.f_bfree) * root.f_frsize);
+    let used = |place| rustix::fs::statvfs(place).map_or(0, |fs| (fs.f_blocks - fs.f_bfree) * fs.f_frsize);
+    let device = |place| rustix::fs::stat(place).map(|stat| stat.st_dev);
+    let is_sessions = device("/tmp") != device("/")
+        && rustix::fs::statfs("/tmp").is_ok_and(|fs| fs.f_type as u64 == libc::TMPFS_MAGIC as u64);
+    let files = used("/") + if is_sessions { used("/tmp") } else { 0 };
     let over = |kibibytes: u64| files + kibibytes * 1024 > limit;
     // The quick figure counts shared pages once for each process, so the slow one has the last word.
     over(total("status", &["RssAnon", "RssShmem", "VmSwap"]))

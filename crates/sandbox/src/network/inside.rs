@@ -14,6 +14,7 @@ use super::{Target, is_listed};
 use crate::channel::{Message, Reporter};
 use crate::environment::Variables;
 use crate::refusal::Objection;
+use crate::session::loopback::{self, Voucher};
 
 /// In 198.18.0.0/15, which is reserved for benchmarks.
 const FIRST_MADE_UP: u32 = Ipv4Addr::new(198, 18, 0, 1).to_bits();
@@ -27,6 +28,8 @@ pub struct Inside<'a> {
     pub access: &'a Access,
     /// Each byte from the supervisor asks for a socket, of the family that it names.
     link: Reporter,
+    /// Present if other runs are on this loopback.
+    voucher: Option<Voucher>,
     /// Ports of the loopback that are dialled as origins or as a proxy.
     named_ports: Vec<u16>,
     tables: Mutex<Tables>,
@@ -40,11 +43,15 @@ struct Tables {
 }
 
 impl<'a> Inside<'a> {
-    pub(super) fn new(access: &'a Access, env: &Variables, link: UnixStream) -> Self {
+    pub(super) fn new(access: &'a Access, env: &Variables, link: UnixStream, voucher: Option<Voucher>) -> Self {
         let private = access.listed.iter().filter(|grant| grant.private).map(|grant| grant.origin.origin());
         let local = private.filter(|origin| origin.is_loopback()).map(|origin| origin.port());
         let named_ports = local.chain(toprope_egress::loopback_proxy_ports(env)).collect();
-        Self { access, link: Reporter::new(link), named_ports, tables: Mutex::default() }
+        Self { access, link: Reporter::new(link), voucher, named_ports, tables: Mutex::default() }
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.voucher.iter().map(AsFd::as_fd).chain([self.link.as_fd()])
     }
 
     fn tables(&self) -> MutexGuard<'_, Tables> {
@@ -73,7 +80,8 @@ impl<'a> Inside<'a> {
             let name = number.and_then(|number| self.tables().names.get(number as usize).cloned());
             return Some(Target::Remote(name.unwrap_or_else(|| ip.to_string()), port));
         }
-        if is_served_inside || ip == DOORS {
+        let leads_out = self.access.host_ports.contains(&port) || self.named_ports.contains(&port);
+        if is_served_inside || ip == DOORS || (leads_out && self.voucher.is_some() && loopback::is_served(port)) {
             return None;
         }
         if self.access.host_ports.contains(&port) {
@@ -92,12 +100,18 @@ impl<'a> Inside<'a> {
     /// Connects the command's `socket` to the listener for `target`. The result is that of its own call.
     pub fn connect(&self, reporter: &Reporter, socket: &OwnedFd, target: Target) -> Result<()> {
         let port = self.door(reporter, target)?;
-        if sockopt::socket_domain(socket)? == AddressFamily::INET {
-            return rustix::net::connect(socket, &SocketAddrV4::new(DOORS, port));
+        let voucher = self.voucher.as_ref().filter(|_| rustix::net::getpeername(socket).is_err());
+        let connected = if sockopt::socket_domain(socket)? == AddressFamily::INET {
+            rustix::net::connect(socket, &SocketAddrV4::new(DOORS, port))
+        } else {
+            // This fails on a socket that is bound already, as it is when the call is repeated.
+            let _ = sockopt::set_ipv6_v6only(socket, false);
+            rustix::net::connect(socket, &SocketAddr::from((DOORS.to_ipv6_mapped(), port)))
+        };
+        if let (Some(voucher), Ok(()) | Err(Errno::INPROGRESS)) = (voucher, connected) {
+            voucher.vouch(port, socket);
         }
-        // This fails on a socket that is bound already, as it is when the call is repeated.
-        let _ = sockopt::set_ipv6_v6only(socket, false);
-        rustix::net::connect(socket, &SocketAddr::from((DOORS.to_ipv6_mapped(), port)))
+        connected
     }
 
     fn door(&self, reporter: &Reporter, target: Target) -> Result<u16> {

@@ -21,6 +21,7 @@ use trust::Trust;
 
 use crate::environment::Variables;
 use crate::error::Step;
+use crate::session::loopback;
 use crate::view::{Cover, Node, View};
 use crate::{Error, Job, paths};
 
@@ -31,6 +32,8 @@ const HOSTS_LIMIT: usize = 16 << 20;
 pub enum Target {
     Remote(String, u16),
     HostPort(u16),
+    /// The other way: a port of the jail's, served on the host.
+    Published(u16),
 }
 
 /// Adds to the view and the variables what the network needs, and returns the two sides of it.
@@ -38,6 +41,7 @@ pub fn prepare<'a>(
     access: &'a Access,
     job: &Job<'a>,
     state: &Path,
+    shares_loopback: bool,
     view: &mut View,
     variables: &mut Variables,
 ) -> Result<(Inside<'a>, Outside<'a>), Error> {
@@ -51,7 +55,8 @@ pub fn prepare<'a>(
     cover_hosts(access, view);
     let trust = Trust::plan(access, job.env, state, view, variables)?;
     let (inner, outer) = UnixStream::pair().step("make a socket")?;
-    Ok((Inside::new(access, job.env, inner), Outside::new(access, job, outer, trust)?))
+    let (voucher, doorman) = shares_loopback.then(loopback::pair).transpose().step("make a socket")?.unzip();
+    Ok((Inside::new(access, job.env, inner, voucher), Outside::new(access, job, outer, trust, doorman)?))
 }
 
 /// The host's names must go through the resolver, or the proxy would hear only of an address.

@@ -14,6 +14,7 @@ use super::Target;
 use super::trust::Trust;
 use crate::channel::{self, Message, Reporter};
 use crate::error::{Failure, Step};
+use crate::session::loopback::Doorman;
 use crate::{Error, Job, Refusal};
 
 /// The keeper stops answering when the command ends.
@@ -24,6 +25,8 @@ pub struct Outside<'a> {
     job: Job<'a>,
     link: Arc<Mutex<UnixStream>>,
     trust: Option<Trust>,
+    /// Present if other runs are on the jail's loopback.
+    doorman: Option<Arc<Doorman>>,
     /// With the end of a socket on which its refusals arrive.
     proxy: Option<(Proxy, UnixStream)>,
 }
@@ -34,47 +37,52 @@ impl<'a> Outside<'a> {
         job: &Job<'a>,
         link: UnixStream,
         trust: Option<Trust>,
+        doorman: Option<Doorman>,
     ) -> Result<Self, Failure> {
         link.set_read_timeout(Some(PATIENCE)).step("make a socket")?;
-        Ok(Self { access, job: *job, link: Arc::new(Mutex::new(link)), trust, proxy: None })
+        Ok(Self {
+            access,
+            job: *job,
+            link: Arc::new(Mutex::new(link)),
+            trust,
+            doorman: doorman.map(Arc::new),
+            proxy: None,
+        })
     }
 
-    /// After an error the run must end.
-    pub fn handle(&mut self, message: Message, file: Option<OwnedFd>) -> Result<(), Error> {
-        match (message, file) {
-            (Message::Listening(target), Some(listener)) => self.listen(listener, target).map_err(|_| Error::Lost),
-            // The kernel carries a socket's bytes, so its record has no counts.
-            (Message::Dialled(path), _) => {
-                self.access.warden.record(&Event { target: &path, stage: Stage::Allowed }).map_err(|_| Error::Lost)
-            }
-            _ => Err(Error::Lost),
-        }
+    /// The kernel carries a socket's bytes, so its record has no counts. After an error the run must end.
+    pub fn dialled(&self, path: &str) -> Result<(), Error> {
+        self.access.warden.record(&Event { target: path, stage: Stage::Allowed }).map_err(|_| Error::Lost)
     }
 
-    pub fn publish(&mut self) -> Result<(), Failure> {
-        for &port in &self.access.publish {
+    /// Opens the published ports on the host. Each listener is then for [`Self::listen`].
+    pub fn publish(&self) -> Result<Vec<(OwnedFd, Target)>, Failure> {
+        let publish = |&port: &u16| {
             let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
             let listener = bind(port).or_else(|_| bind(0)).step(format_args!("publish port {port}"))?;
             let address = listener.local_addr().step(format_args!("publish port {port}"))?;
             let notice = format!("toprope: port {port} is published at http://{address}\n");
             let _ = rustix::io::write(self.job.streams[2], notice.as_bytes());
-            let link = self.link.clone();
-            self.serve(listener, Destination::Published(port, Arc::new(move |port| dial_inside(&link, port))))?;
-        }
-        Ok(())
+            Ok((listener.into(), Target::Published(port)))
+        };
+        self.access.publish.iter().map(publish).collect()
     }
 
-    fn listen(&mut self, listener: OwnedFd, target: Target) -> Result<(), Failure> {
+    pub fn listen(&mut self, listener: OwnedFd, target: Target) -> Result<(), Failure> {
+        let listener = TcpListener::from(listener);
+        let door = listener.local_addr().step("serve a connection")?.port();
+        let doorman = self.doorman.clone().filter(|_| !matches!(target, Target::Published(_)));
+        let admits = move |source| doorman.as_ref().is_none_or(|doorman| doorman.admits(door, source));
         let destination = match target {
             Target::Remote(name, port) => {
                 Destination::Remote(parse_host(&name).ok_or("it is not valid").step("read a host's name")?, port)
             }
             Target::HostPort(port) => Destination::HostPort(port),
+            Target::Published(port) => {
+                let link = self.link.clone();
+                Destination::Published(port, Arc::new(move |port| dial_inside(&link, port)))
+            }
         };
-        self.serve(listener.into(), destination)
-    }
-
-    fn serve(&mut self, listener: TcpListener, destination: Destination) -> Result<(), Failure> {
         let (proxy, _) = match &self.proxy {
             Some(running) => running,
             None => {
@@ -82,7 +90,7 @@ impl<'a> Outside<'a> {
                 self.proxy.insert(running)
             }
         };
-        proxy.serve(listener, destination).step("serve a connection")
+        proxy.serve_some(listener, destination, admits).step("serve a connection")
     }
 
     fn start(&mut self) -> io::Result<(Proxy, UnixStream)> {

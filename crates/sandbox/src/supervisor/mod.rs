@@ -1,42 +1,52 @@
 //! The host's side of a run.
 
+mod deputy;
 mod hints;
 mod output;
-mod signals;
+pub mod signals;
 pub mod terminal;
+mod watch;
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
 use rustix::fs::FileType;
-use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions};
 use rustix::thread::UnshareFlags;
 use toprope_policy::grant::{Grant, Rights};
 
-use crate::channel::{self, Account, Message};
+use self::deputy::Order;
+use self::terminal::Unplugged;
+use self::watch::{End, Watch};
 use crate::error::Step;
 use crate::init::{self, Init};
 use crate::limits::Cgroups;
-use crate::view::{self, View};
-use crate::{Changes, Ending, Error, Job, Limit, Masked, Outcome, Preview, Refusal, environment, network, paths};
+use crate::session::{Aftermath, Background, Lease, Session, Sharing, Survivors};
+use crate::view::View;
+use crate::{Changes, Ending, Error, Extras, Job, Limit, Outcome, Refusal, environment, network, paths};
 
-/// Init makes the network and IPC namespaces itself, in parallel with the mounts.
+/// Init makes the network and IPC namespaces itself, in parallel with the mounts, unless it is in a session's network.
 const NAMESPACES: UnshareFlags =
     UnshareFlags::NEWUSER.union(UnshareFlags::NEWNS).union(UnshareFlags::NEWPID).union(UnshareFlags::NEWUTS);
 
-/// A refusal waits this long, or until the end, so that it does not land in the middle of the command's own complaint.
-const QUIET: Duration = Duration::from_millis(500);
-
-/// Inits of earlier runs. Nobody waits for a namespace to be torn down, so the next run collects them.
+/// Children of earlier runs. Nobody waits for a namespace to be torn down, so the next run collects them.
 static FINISHED: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
 /// Runs `job` in a jail that enforces `grant`. When this returns, every process of the command is gone.
 /// `on_refusal` hears of each refusal as it happens.
 pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMut(&Refusal)) -> Result<Outcome, Error> {
+    run_with(job, grant, changes, Extras::default(), on_refusal).map(|(outcome, _)| outcome)
+}
+
+/// As [`run`], except that in a session some processes may go on.
+pub fn run_with(
+    job: &Job,
+    grant: &Grant,
+    changes: Changes,
+    extras: Extras,
+    on_refusal: &mut dyn FnMut(&Refusal),
+) -> Result<(Outcome, Aftermath), Error> {
     let is_directory = |stream| rustix::fs::fstat(stream).is_ok_and(|stat| paths::kind(&stat) == FileType::Directory);
     if job.streams.iter().any(is_directory) {
         return Err(Error::DirectoryStream);
@@ -44,37 +54,30 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
     if job.env.contains_key(std::ffi::OsStr::new(environment::MARK)) {
         return Err(Error::Nested);
     }
+    let previewed = matches!(changes, Changes::Previewed);
+    let Membership { session, mut background, unplugged, holds_terminal } =
+        Membership::of(extras.session.filter(|_| !previewed), job);
+    let job = &Job { streams: unplugged.streams(job.streams), ..*job };
     let mut variables = environment::inside(job.env, job.cwd, grant);
-    let mut view = View::plan(job, grant, &variables, matches!(changes, Changes::Previewed))?;
-    let access = job.network.filter(|_| !matches!(changes, Changes::Previewed));
-    let (inside, network) = access
-        .map(|access| network::prepare(access, job, &grant.dirs.state, &mut view, &mut variables))
+    let mut view = View::plan(job, grant, &variables, previewed)?;
+    let lease = session.map(|(id, loopback)| Lease::take(id, grant, &mut view, loopback)).transpose()?;
+    let loopback = lease.as_ref().and_then(|lease| lease.loopback.as_ref());
+    let (inside, network) = (job.network.filter(|_| !previewed))
+        .map(|access| network::prepare(access, job, &grant.dirs.state, loopback.is_some(), &mut view, &mut variables))
         .transpose()?
         .unzip();
     let cgroups = Cgroups::create(&grant.limits);
     let ledger = toprope_provenance::Ledger::open(&grant.dirs.state).step("open the record of commits")?;
     let (socket, inits_end) = UnixStream::pair().step("make a socket")?;
     let (relay, pipes) = output::Relay::new(job.streams, grant.limits.output, job.concealed).step("make a pipe")?;
-    let signals = signals::Relay::new(job.foreground).step("watch for signals")?;
-    let signal_mask = signals.original_mask();
-    let mut watch = Watch {
-        socket: &socket,
-        job,
-        signals,
-        network,
-        on_refusal,
-        refusals: Vec::new(),
-        suspected: Vec::new(),
-        told: 0,
-        due: None,
-    };
-    // Dropped before `watch`, while SIGTTOU is still blocked.
-    let _terminal = job.foreground.then(|| terminal::Saved::of(job.streams));
+    let signals = signals::Relay::new(job.foreground, background.is_some()).step("watch for signals")?;
 
     let streams = pipes.as_ref().map_or(job.streams, |[out, err]| [job.streams[0], out.as_fd(), err.as_fd()]);
     let mut keep: Vec<BorrowedFd> = [inits_end.as_fd(), ledger.as_fd()].into_iter().chain(streams).collect();
     keep.extend(cgroups.descriptors());
-    keep.extend(inside.iter().map(AsFd::as_fd));
+    keep.extend(inside.iter().flat_map(network::Inside::descriptors));
+    keep.extend(lease.iter().flat_map(Lease::descriptors));
+    keep.extend(background.iter().flat_map(|background| background.recorder.descriptors()));
     if let Changes::Journalled(recorder) = &changes {
         keep.extend(recorder.descriptors());
     }
@@ -85,126 +88,115 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
         view: &view,
         variables: &variables,
         network: inside.as_ref(),
+        lease: lease.as_ref(),
         cgroups: &cgroups,
-        signal_mask,
+        signal_mask: signals.original_mask(),
         ids: (rustix::process::geteuid(), rustix::process::getegid()),
     };
     // A list that another thread was just loading would stay half loaded in the copy.
     let _ = grant.permits(Rights::WRITE, &grant.workspace.join("."));
-    let child = toprope_sys::process::fork_into(NAMESPACES, &keep, || init.run(inits_end, changes, ledger))
+    let saved_terminal = (job.foreground && background.is_none()).then(|| terminal::Saved::of(job.streams));
+    let within: Vec<_> = loopback.iter().flat_map(|loopback| &loopback.namespaces).map(AsFd::as_fd).collect();
+    let namespaces = if within.is_empty() { NAMESPACES } else { NAMESPACES | UnshareFlags::NEWIPC };
+    let body = || init.run(inits_end, changes, background.take().map(|background| background.recorder), ledger);
+    let child = toprope_sys::process::fork_within(&within, namespaces, &keep, body)
         .step("create namespaces")
         .map_err(|failure| failure.advise(init::NEEDS_NAMESPACES))?;
     drop(pipes);
 
-    let (result, overflowed) = relay.during(&socket, || watch.until_end());
-    let network = watch.network.take();
-    watch.refusals.extend(network.into_iter().flat_map(network::Outside::finish));
-    if result.is_err() {
+    let mut watch = Watch {
+        socket: &socket,
+        job,
+        grant,
+        view: &view,
+        signals,
+        network,
+        lease: lease.as_ref(),
+        background,
+        deputy: None,
+        in_background: false,
+        on_visitor: extras.on_visitor,
+        on_refusal: Some(on_refusal),
+        refusals: Vec::new(),
+        suspected: Vec::new(),
+        told: 0,
+        due: None,
+    };
+    // Dropped before `watch`, while SIGTTOU is still blocked.
+    let _terminal = saved_terminal;
+    let followed = follow(&mut watch, relay);
+    if followed.is_err() {
         let _ = socket.shutdown(std::net::Shutdown::Both);
     }
-    collect(child, result.is_err());
-    let (account, mut root) = result?;
-    let unkept = root.take_if(|_| view.kept.saves()).and_then(|root| view.kept.save(&root).err());
-
-    let ending = if overflowed { Ending::Limited(Limit::Output) } else { account.ending };
-    if ending != Ending::Exited(0) {
-        watch.refusals.append(&mut watch.suspected);
-        let hints = hints::after_failure(job, grant, &view, &watch.refusals);
-        watch.refusals.extend(hints);
-    }
-    watch.tell();
-    if root.is_none() {
-        // A mark that is missing only gets a file masked that need not be.
-        account.authored.iter().for_each(|digest| drop(view::remember_authored(&grant.dirs.state, digest)));
-    }
-    let touched = account.touched.into_iter().map(Into::into).collect();
-    let preview = root.map(|root| socket.try_clone().map(|_init| Preview { root, touched, _init }));
-    Ok(Outcome {
-        ending,
-        interrupted: watch.signals.interrupted,
-        refusals: std::mem::take(&mut watch.refusals),
-        masked: view
-            .masked()
-            .map(|(path, keys)| Masked { path: path.display().to_string(), keys: keys.to_vec() })
-            .collect(),
-        held: account.held,
-        unkept,
-        preview: preview.transpose().map_err(|_| Error::Lost)?,
-    })
+    collect(child, followed.is_err());
+    let (End { account, root, survivors }, news) = followed?;
+    let survivors =
+        if holds_terminal && survivors == Survivors::Ended { Survivors::EndedForTerminal } else { survivors };
+    Ok((watch.outcome(account, root)?, Aftermath { survivors, news }))
 }
 
-/// Reaps the inits that have exited. After a failure it waits for `child`, whose exit ends the jail's processes.
-fn collect(child: Pid, wait: bool) {
+/// Follows a run until its command has ended, and then ends its network or hands it over.
+fn follow(watch: &mut Watch, relay: output::Relay) -> Result<(End, crate::session::News), Error> {
+    // The deputy is made while this process has one thread.
+    if relay.has_threads() && watch.background.is_some() {
+        watch.deputy()?;
+    }
+    let (result, overflowed) = relay.during(watch.socket, || {
+        let result = watch.publish().and_then(|()| watch.until_end()).and_then(|end| {
+            let news = match end.survivors {
+                Survivors::Running => watch.discharge(&Order::Stay)?,
+                _ if watch.deputy.is_some() => watch.discharge(&Order::Finish)?,
+                _ => Default::default(),
+            };
+            Ok((end, news))
+        });
+        if result.is_err() {
+            let _ = watch.socket.shutdown(std::net::Shutdown::Both);
+        }
+        result
+    });
+    watch.refusals.extend(watch.network.take().into_iter().flat_map(network::Outside::finish));
+    let (mut end, news) = result?;
+    if overflowed {
+        end.account.ending = Ending::Limited(Limit::Output);
+    }
+    Ok((end, news))
+}
+
+/// How a run takes part in its session.
+#[derive(Default)]
+struct Membership<'a> {
+    /// The session's id, and whether the run is on its loopback.
+    session: Option<(&'a str, bool)>,
+    background: Option<Background<'a>>,
+    unplugged: Unplugged,
+    /// It could have left processes behind, but for its terminal.
+    holds_terminal: bool,
+}
+
+impl<'a> Membership<'a> {
+    fn of(session: Option<Session<'a>>, job: &Job) -> Self {
+        let Some(Session { id, sharing }) = session else { return Self::default() };
+        let plain = Self { session: Some((id, !matches!(sharing, Sharing::Apart))), ..Self::default() };
+        match sharing {
+            Sharing::Background(background) if toprope_sys::process::is_alone() => {
+                match Unplugged::from(job.streams).filter(|unplugged| background.starts_job || unplugged.is_as_it_was())
+                {
+                    Some(unplugged) => Self { background: Some(*background), unplugged, ..plain },
+                    None => Self { holds_terminal: true, ..plain },
+                }
+            }
+            _ => plain,
+        }
+    }
+}
+
+/// Reaps the children that have exited. After a failure it waits for `child`, whose exit ends the jail's processes.
+pub fn collect(child: Pid, wait: bool) {
     if wait {
         let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()));
     }
     let mut finished = FINISHED.lock().unwrap_or_else(PoisonError::into_inner);
     finished.retain(|&init| matches!(rustix::process::waitpid(Some(init), WaitOptions::NOHANG), Ok(None)));
     finished.extend((!wait).then_some(child));
-}
-
-struct Watch<'a> {
-    socket: &'a UnixStream,
-    job: &'a Job<'a>,
-    signals: signals::Relay,
-    network: Option<network::Outside<'a>>,
-    on_refusal: &'a mut dyn FnMut(&Refusal),
-    refusals: Vec<Refusal>,
-    suspected: Vec<Refusal>,
-    /// How many of `refusals` the caller has heard of, and when it must hear of the rest.
-    told: usize,
-    due: Option<Instant>,
-}
-
-impl Watch<'_> {
-    fn until_end(&mut self) -> Result<(Account, Option<OwnedFd>), Error> {
-        self.network.iter_mut().try_for_each(network::Outside::publish)?;
-        loop {
-            let proxy = self.network.as_ref().and_then(network::Outside::refusals);
-            let sources = [self.socket.as_fd(), self.signals.as_fd(), proxy.unwrap_or(self.socket.as_fd())];
-            let mut ready = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
-            let wait = self.due.and_then(|due| due.saturating_duration_since(Instant::now()).try_into().ok());
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, wait.as_ref())).map_err(|_| Error::Lost)?;
-            let [message, signal, refused] = ready.map(|fd| !fd.revents().is_empty());
-            if refused && let Some(refusal) = self.network.as_ref().and_then(network::Outside::refusal) {
-                self.hear(refusal);
-            }
-            if self.due.is_some_and(|due| Instant::now() >= due) {
-                self.tell();
-            }
-            if signal {
-                self.signals.pass_on(self.socket);
-            }
-            if !message {
-                continue;
-            }
-            let program = || self.job.program.to_owned();
-            match channel::receive(self.socket).map_err(|_| Error::Lost)? {
-                (Message::Refused(refusal), _) => self.hear(refusal),
-                (message @ (Message::Listening(_) | Message::Dialled(_) | Message::Socket), file) => {
-                    self.network.as_mut().ok_or(Error::Lost)?.handle(message, file)?;
-                }
-                (Message::Suspected(refusal), _) => self.suspected.push(refusal),
-                (Message::Stopped(signal), _) => self.signals.stop_too(signal),
-                (Message::SetupFailed(failure), _) => return Err(failure.into()),
-                (Message::ExecFailed(errno), _) if errno == Errno::NOENT.raw_os_error() => {
-                    return Err(Error::NotFound(program()));
-                }
-                (Message::ExecFailed(errno), _) => {
-                    return Err(Error::NotExecutable(program(), std::io::Error::from_raw_os_error(errno)));
-                }
-                (Message::Ended(account), root) => return Ok((account, root)),
-            }
-        }
-    }
-
-    fn hear(&mut self, refusal: Refusal) {
-        self.refusals.push(refusal);
-        self.due.get_or_insert_with(|| Instant::now() + QUIET);
-    }
-
-    fn tell(&mut self) {
-        self.refusals[self.told..].iter().for_each(&mut *self.on_refusal);
-        (self.told, self.due) = (self.refusals.len(), None);
-    }
 }

@@ -42,6 +42,10 @@ impl Relay {
         Ok((relay, Some([to_out, to_err])))
     }
 
+    pub fn has_threads(&self) -> bool {
+        !self.routes.is_empty()
+    }
+
     /// Copies output while `watch` runs. Returns its result, and whether the output passed the limit.
     pub fn during<T>(self, init: &UnixStream, watch: impl FnOnce() -> T) -> (T, bool) {
         let (total, limit) = (&AtomicU64::new(0), self.limit);

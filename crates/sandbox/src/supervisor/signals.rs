@@ -1,6 +1,7 @@
 //! Makes the supervisor and the command behave as one job.
 //!
-//! The command stays in the caller's process group, so the terminal's signals reach it directly.
+//! The command stays in the caller's process group, so the terminal's signals reach it directly. One that may leave
+//! processes behind is detached from the terminal, and they are passed on.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -8,6 +9,8 @@ use std::os::unix::net::UnixStream;
 use rustix::net::SendFlags;
 use rustix::process::Signal;
 use toprope_sys::signal::{Inbox, Set};
+
+use crate::channel::TO_ALL;
 
 /// The signals that stop a job, and that a shell therefore waits to see it stop from.
 const STOPS: [Signal; 3] = [Signal::TSTP, Signal::TTIN, Signal::TTOU];
@@ -27,14 +30,15 @@ pub struct Relay {
     inbox: Inbox,
     original: Set,
     foreground: bool,
+    detached: bool,
     pub interrupted: bool,
 }
 
 impl Relay {
     /// Takes over this thread's signals until it is dropped, if the run is in the `foreground`.
-    pub fn new(foreground: bool) -> rustix::io::Result<Self> {
+    pub fn new(foreground: bool, detached: bool) -> rustix::io::Result<Self> {
         let set = Set::of(&if foreground { [&STOPS[..], &OTHERS].concat() } else { Vec::new() });
-        Ok(Self { inbox: Inbox::new(&set)?, original: set.block(), foreground, interrupted: false })
+        Ok(Self { inbox: Inbox::new(&set)?, original: set.block(), foreground, detached, interrupted: false })
     }
 
     pub fn original_mask(&self) -> Set {
@@ -44,9 +48,12 @@ impl Relay {
     pub fn pass_on(&mut self, init: &UnixStream) {
         while let Some(arrival) = self.inbox.take() {
             self.interrupted |= arrival.from_terminal && arrival.signal == Signal::INT;
+            let to_all =
+                self.detached && (arrival.from_terminal || [Signal::TSTP, Signal::CONT].contains(&arrival.signal));
             // A hang-up goes to the session's leader alone.
-            if !arrival.from_terminal || [Signal::HUP, Signal::CONT].contains(&arrival.signal) {
-                let _ = rustix::net::send(init, &[arrival.signal.as_raw() as u8], SendFlags::NOSIGNAL);
+            if to_all || !arrival.from_terminal || [Signal::HUP, Signal::CONT].contains(&arrival.signal) {
+                let number = arrival.signal.as_raw() as u8 | if to_all { TO_ALL } else { 0 };
+                let _ = rustix::net::send(init, &[number], SendFlags::NOSIGNAL);
             }
         }
     }

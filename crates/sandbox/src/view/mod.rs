@@ -7,6 +7,7 @@ mod locations;
 pub mod mount;
 mod scan;
 mod settings;
+mod shared;
 mod toolchains;
 mod worktrees;
 

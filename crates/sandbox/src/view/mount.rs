@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
@@ -14,9 +15,11 @@ use rustix::mount::{
     fsconfig_set_fd, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen,
 };
 
+use super::shared::TMP;
 use super::{BLIND, Cover, Node, View, kept};
 use crate::error::{Failure, Step};
 use crate::paths::{self, from_root};
+use crate::session::SharedTmp;
 
 const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
@@ -50,7 +53,7 @@ impl Mounts {
         build().step("mount the jail's root")
     }
 
-    pub fn build(&self, view: &View) -> std::result::Result<(), Failure> {
+    pub fn build(&self, view: &View, tmp: Option<&SharedTmp>) -> std::result::Result<(), Failure> {
         let mut made = HashSet::new();
         for (path, node) in view.nodes() {
             let parent = path.parent().unwrap_or(path);
@@ -58,9 +61,21 @@ impl Mounts {
             let placed = if over_host { Ok(()) } else { self.make_directories(parent, &mut made) };
             placed
                 .and_then(|()| self.place(view, path, node, over_host))
+                .and_then(|()| tmp.filter(|_| path.as_os_str() == TMP).map_or(Ok(()), |tmp| self.share(tmp)))
                 .step(format_args!("mount {}", path.display()))?;
         }
         Ok(())
+    }
+
+    /// Puts a session's `/tmp` over the private one, which still shows at the names of its layout.
+    fn share(&self, tmp: &SharedTmp) -> Result<()> {
+        let tops: Vec<_> = tmp.layout.iter().map(|top| Path::new(TMP).join(top)).collect();
+        let own = |top: &std::path::PathBuf| {
+            self.make_directory(top, 0o755).and_then(|()| copy_tree(&self.root, from_root(top), INERT))
+        };
+        let trees = tops.iter().map(own).collect::<Result<Vec<_>>>()?;
+        self.attach_at(&tmp.tree, Path::new(TMP), true)?;
+        trees.iter().zip(&tops).try_for_each(|(tree, top)| self.attach_at(tree, top, true))
     }
 
     /// Makes the jail the root of this process. The host's tree lies beneath a mount, where no path leads.
@@ -207,6 +222,19 @@ impl Mounts {
     fn fresh_name(&self) -> String {
         self.names_used.replace(self.names_used.get() + 1).to_string()
     }
+}
+
+/// Makes a session's `/tmp`, in a mount namespace in which no path matters.
+pub fn new_shared_tmp(layout: &[OsString]) -> Result<OwnedFd> {
+    let tmp = filesystem("tmpfs", &[("mode", "1777"), ("size", "50%")], INERT)?;
+    layout.iter().try_for_each(|top| rustix::fs::mkdirat(&tmp, top, Mode::from_raw_mode(0o755)))?;
+    attach(&tmp, paths::open_exact(CWD, Path::new("/"))?)?;
+    Ok(tmp)
+}
+
+pub fn copy_shared_tmp(tmp: &OwnedFd) -> Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+    rustix::mount::open_tree(tmp, "", flags)
 }
 
 fn is_shared(scratch: &Path) -> bool {

@@ -57,7 +57,7 @@ impl Plan<'_> {
 
         let resolver = Path::new("/etc/resolv.conf");
         if let Some(real) = self.reach(resolver, true).filter(|real| self.view.shows(real)) {
-            self.view.set(&real, Node::Cover(Cover::Replaced(resolver::SETTINGS.into())));
+            self.view.set(&real, Node::Cover(Cover::Replaced(resolver::settings(std::net::Ipv4Addr::LOCALHOST))));
         }
     }
 

@@ -98,6 +98,17 @@ impl Broker<'_, '_> {
     /// Settles what is left, and returns the changes that need a person.
     pub(super) fn finish_staging(&mut self) -> Vec<Held> {
         self.settle_staged(None);
+        self.take_held()
+    }
+
+    /// As [`Self::finish_staging`] while some processes go on, so a draft that can still be written stays one.
+    pub(super) fn pause_staging(&mut self) -> Vec<Held> {
+        self.remove_stand_ins(None);
+        self.settle_drafts(false);
+        self.take_held()
+    }
+
+    fn take_held(&mut self) -> Vec<Held> {
         let mut held = self.finish_removals();
         // A file whose directory is gone went with it.
         let kept = std::mem::take(&mut self.staging.held)

@@ -1,0 +1,128 @@
+//! Decides how far a run takes part in its session, and keeps the record of what it leaves behind.
+
+use std::cell::Cell;
+use std::time::Instant;
+
+use serde_json::json;
+use toprope_audit::{Permission, Record, Timestamp};
+use toprope_journal::Recorder;
+use toprope_policy::grant::{Rights, UserDirs};
+use toprope_sandbox::Outcome;
+use toprope_sandbox::session::{self, Background, News, Session, Sharing};
+
+use super::{Report, record_outcome, settle};
+use crate::approval::{excerpt, outside_sandbox};
+use crate::network::Supply;
+use crate::{Authorized, Error, Gate, Launch};
+
+/// How far a run takes part in its session.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Joining {
+    Not,
+    /// It shares `/tmp` only. A run with a secret or a one-off approval gets no more than this.
+    Apart,
+    /// It shares the loopback too.
+    Briefly,
+    /// Its processes may also outlive it, if the caller has one thread.
+    Fully,
+}
+
+impl Joining {
+    pub(super) fn lessened(self, is_privileged: bool) -> Self {
+        if is_privileged { self.min(Self::Apart) } else { self }
+    }
+}
+
+/// Ends a session's background processes, waits until their changes are recorded, and drops its `/tmp`.
+/// Returns whether it was open. A later run with the same id opens it afresh.
+pub fn end_session(dirs: &UserDirs, id: &str) -> Result<bool, Error> {
+    outside_sandbox()?;
+    session::end(&dirs.state, id).map_err(Error::io("reach the session in", &dirs.state))
+}
+
+impl Gate {
+    pub(super) fn session<'a>(
+        &self,
+        authorized: &'a Authorized,
+        launch: &Launch,
+        joining: Joining,
+        steward: &'a Steward,
+    ) -> Result<Option<Session<'a>>, Error> {
+        let Authorized { request, grant, call, .. } = authorized;
+        let Some(id) = request.ids.session.as_deref() else { return Ok(None) };
+        // An append is verified when the command ends, and a descriptor that outlived it could still truncate.
+        let only_appends = |rights: Rights| rights.contains(Rights::APPEND) && !rights.contains(Rights::WRITE);
+        let appends = grant.paths.iter().any(|granted| only_appends(grant.rights(&granted.path)));
+        let sharing = match joining {
+            Joining::Not => return Ok(None),
+            Joining::Apart => Sharing::Apart,
+            Joining::Fully if !appends => {
+                let recorder = self.recorder(call, &in_background(authorized))?;
+                Sharing::Background(Box::new(Background { recorder, starts_job: starts_job(launch), steward }))
+            }
+            Joining::Briefly | Joining::Fully => Sharing::Loopback,
+        };
+        Ok(Some(Session { id, sharing }))
+    }
+}
+
+fn starts_job(launch: &Launch) -> bool {
+    let mut words = launch.argv.iter().filter_map(|word| word.to_str());
+    words.any(|word| word.starts_with('-') && word.ends_with('c')) && words.take(2).any(toprope_policy::starts_job)
+}
+
+fn in_background(authorized: &Authorized) -> String {
+    format!("in the background: {}", authorized.request.summary())
+}
+
+/// In the audit log, what a command leaves behind is a further attempt at the same call.
+pub(super) struct Steward<'a> {
+    authorized: &'a Authorized,
+    supply: &'a Supply<'a>,
+    started: Cell<(Timestamp, Instant)>,
+}
+
+impl<'a> Steward<'a> {
+    pub fn new(authorized: &'a Authorized, supply: &'a Supply<'a>) -> Self {
+        Self { authorized, supply, started: Cell::new((Timestamp::now(), Instant::now())) }
+    }
+}
+
+impl session::Steward for Steward<'_> {
+    fn news(&self, is_over: bool) -> News {
+        let (connections, problems) =
+            if is_over { self.supply.finish() } else { (self.supply.connections(), Vec::new()) };
+        News { connections, problems }
+    }
+
+    fn begin(&self) -> std::io::Result<()> {
+        let Authorized { call, log, mode, grant, .. } = self.authorized;
+        self.started.set((Timestamp::now(), Instant::now()));
+        let fields = [
+            ("request", json!(excerpt(&in_background(self.authorized)))),
+            ("workspace", json!(grant.workspace.to_string_lossy())),
+            ("pid", json!(std::process::id())),
+            ("verdict", json!("allow")),
+            ("rule", json!("session")),
+            ("boundary", json!(grant.boundary)),
+        ];
+        let record = Record::Permission(Permission {
+            call: call.clone(),
+            mode: mode.to_string(),
+            decision: "allow".into(),
+            reason: "what the command left running keeps its grant until the session ends".into(),
+            created_at: Timestamp::now(),
+            extra: fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+        });
+        log.append(&record).map(drop).map_err(std::io::Error::other)
+    }
+
+    fn conclude(&self, recorder: Recorder, outcome: Result<Outcome, toprope_sandbox::Error>) {
+        let mut report = Report::new(Some(&self.authorized.call), false);
+        report.boundary = Some(self.authorized.grant.boundary);
+        if let Err(error) = settle(self.authorized, Some(recorder), self.news(true), outcome, &mut report) {
+            report.fail(error);
+        }
+        record_outcome(self.authorized, self.started.get(), &mut report);
+    }
+}

@@ -1,0 +1,180 @@
+//! The process that keeps a session's namespaces and its `/tmp`. No command ever runs in it, or can reach it.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::net::{Ipv4Addr, Shutdown, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::AtFlags;
+use rustix::process::{Gid, Resource, Rlimit, Uid};
+use serde::{Deserialize, Serialize};
+use toprope_sys::signal;
+
+use crate::error::{Failure, Step};
+use crate::init::{self, resolver};
+use crate::paths::Inode;
+use crate::view::mount;
+use crate::{frames, session};
+
+/// How often it checks that anyone can still find it.
+const LOOK_INTERVAL: Duration = Duration::from_secs(2);
+/// How long the end of a session waits for the records of its background processes.
+const PATIENCE: Duration = Duration::from_secs(30);
+const MOST_LAYOUTS: usize = 16;
+/// In 127.53.0.0/16.
+const FIRST_SPARE_RESOLVER: u32 = Ipv4Addr::new(127, 53, 0, 1).to_bits();
+
+#[derive(Serialize, Deserialize)]
+pub enum Ask {
+    /// Answered with a [`Welcome`]. The run is part of the session until it hangs up.
+    Join {
+        layout: Option<Vec<OsString>>,
+        loopback: bool,
+        idle: Duration,
+    },
+    /// The command has ended. The holder hangs up when the rest must end too.
+    Background,
+    /// The holder hangs up when the session is over.
+    End,
+    EndIfUnused,
+}
+
+/// Comes with the user and network namespaces and the resolver's socket, if it has a resolver; then with `/tmp`.
+#[derive(Serialize, Deserialize)]
+pub struct Welcome {
+    pub resolver: Option<Ipv4Addr>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Unknown,
+    Foreground,
+    Background,
+}
+
+pub struct Holder<'a> {
+    listener: UnixListener,
+    dir: &'a File,
+    name: &'a OsStr,
+    guests: Vec<(UnixStream, Role)>,
+    /// By the names at its top that lead to the host's files.
+    tmps: HashMap<Vec<OsString>, OwnedFd>,
+    idle: Duration,
+    last_used: Instant,
+}
+
+impl<'a> Holder<'a> {
+    pub fn new(listener: UnixListener, dir: &'a File, name: &'a OsStr) -> Self {
+        let (guests, tmps) = Default::default();
+        Self { listener, dir, name, guests, tmps, idle: session::IDLE, last_used: Instant::now() }
+    }
+
+    /// Call it in new user, mount and network namespaces.
+    pub fn run(mut self, ids: (Uid, Gid)) {
+        let place = self.place();
+        let namespaces = prepare(ids);
+        let mut ender = None;
+        while place.is_some() && self.place() == place {
+            if self.guests.iter().any(|(_, role)| *role == Role::Foreground) {
+                self.last_used = Instant::now();
+            }
+            let left = self.idle.saturating_sub(self.last_used.elapsed());
+            ender = self.serve(left.min(LOOK_INTERVAL), &namespaces);
+            let is_wanted = self.guests.iter().any(|(_, role)| *role != Role::Background);
+            if ender.is_some() || (!is_wanted && (self.last_used.elapsed() >= self.idle || namespaces.is_err())) {
+                let _ = rustix::fs::unlinkat(self.dir, self.name, AtFlags::empty());
+                break;
+            }
+        }
+        drop(self.listener);
+        self.guests.retain(|(guest, role)| guest.shutdown(Shutdown::Write).is_ok() && *role == Role::Background);
+        for (guest, _) in &self.guests {
+            let _ = guest.set_read_timeout(Some(PATIENCE)).and_then(|()| frames::receive::<Ask>(guest));
+        }
+        drop(ender);
+    }
+
+    fn place(&self) -> Option<Inode> {
+        rustix::fs::statat(self.dir, self.name, AtFlags::empty()).ok().map(|stat| Inode::of(&stat))
+    }
+
+    /// Waits for a while, and answers what arrives. Returns the guest that ended the session, if one did.
+    fn serve(&mut self, wait: Duration, namespaces: &Result<[File; 2], Failure>) -> Option<UnixStream> {
+        let sources = self.guests.iter().map(|(guest, _)| guest.as_fd()).chain([self.listener.as_fd()]);
+        let mut ready: Vec<_> = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+        let _ = rustix::event::poll(&mut ready, wait.try_into().ok().as_ref());
+        let mut ready: Vec<_> = ready.iter().map(|fd| !fd.revents().is_empty()).collect();
+        if ready.pop() == Some(true) {
+            self.guests.extend(self.listener.accept().map(|(guest, _)| (guest, Role::Unknown)));
+        }
+        let mut ender = None;
+        for at in (0..ready.len()).rev().filter(|&at| ready[at]) {
+            let (guest, role) = self.guests.remove(at);
+            if role == Role::Foreground {
+                self.last_used = Instant::now();
+            }
+            match frames::receive(&guest).map(|(ask, _)| ask) {
+                Ok(Ask::Join { layout, loopback, idle }) => {
+                    self.idle = idle;
+                    match namespaces {
+                        Ok(namespaces) => self.welcome(&guest, layout, loopback.then_some(namespaces)),
+                        Err(failure) => drop(frames::send(&guest, &Err::<Welcome, _>(failure), &[])),
+                    }
+                    self.guests.push((guest, Role::Foreground));
+                }
+                Ok(Ask::Background) => self.guests.push((guest, Role::Background)),
+                Ok(Ask::End) => ender = Some(guest),
+                Ok(Ask::EndIfUnused) if self.guests.is_empty() => ender = Some(guest),
+                Ok(Ask::EndIfUnused) | Err(_) => {}
+            }
+        }
+        ender
+    }
+
+    fn welcome(&mut self, guest: &UnixStream, layout: Option<Vec<OsString>>, namespaces: Option<&[File; 2]>) {
+        let welcome = || {
+            let tmp = layout.map(|layout| self.tmp(layout)).transpose().step("make the session's /tmp")?.flatten();
+            let (socket, resolver) = namespaces.map(|_| resolver()).transpose().step("start a resolver")?.unzip();
+            let files = namespaces.into_iter().flatten().map(AsFd::as_fd).chain(socket.iter().map(AsFd::as_fd));
+            let files: Vec<_> = files.chain(tmp.iter().map(AsFd::as_fd)).collect();
+            frames::send(guest, &Ok::<_, Failure>(Welcome { resolver }), &files).step("reach the run")
+        };
+        if let Err(failure) = { welcome }() {
+            let _ = frames::send(guest, &Err::<Welcome, _>(failure), &[]);
+        }
+    }
+
+    fn tmp(&mut self, layout: Vec<OsString>) -> rustix::io::Result<Option<OwnedFd>> {
+        if !self.tmps.contains_key(&layout) && self.tmps.len() < MOST_LAYOUTS {
+            self.tmps.insert(layout.clone(), mount::new_shared_tmp(&layout)?);
+        }
+        self.tmps.get(&layout).map(mount::copy_shared_tmp).transpose()
+    }
+}
+
+/// Returns the user and network namespaces.
+fn prepare(ids: (Uid, Gid)) -> Result<[File; 2], Failure> {
+    toprope_sys::process::leave_callers().step("leave the caller")?;
+    signal::Set::of(&[]).restore();
+    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    let _ = rustix::thread::set_name(c"toprope-session");
+    init::map_ids(ids).map_err(|failure| failure.advise(init::NEEDS_NAMESPACES))?;
+    let any = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).step("make a socket")?;
+    resolver::raise_loopback(&any, true).map_err(|failure| failure.advise(init::NEEDS_NAMESPACES))?;
+    let open = |kind| File::open(format!("/proc/self/ns/{kind}")).step("open a namespace");
+    Ok([open("user")?, open("net")?])
+}
+
+/// Each run makes up its own addresses, so it needs a name server of its own.
+fn resolver() -> io::Result<(UdpSocket, Ipv4Addr)> {
+    let spare = (0..u32::from(u16::MAX)).map(|number| Ipv4Addr::from(FIRST_SPARE_RESOLVER + number));
+    let mut bound = [Ipv4Addr::LOCALHOST].into_iter().chain(spare).map(|ip| Ok((UdpSocket::bind((ip, 53))?, ip)));
+    let is_taken = |bound: &io::Result<_>| bound.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse);
+    bound.find(|bound| !is_taken(bound)).unwrap_or(Err(io::ErrorKind::AddrInUse.into()))
+}

@@ -1,0 +1,162 @@
+//! Finds a session's holder, or starts it.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind};
+use std::net::UdpSocket;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+
+use rustix::thread::UnshareFlags;
+use sha2::{Digest, Sha256};
+use toprope_policy::grant::Grant;
+
+use super::holder::{Ask, Holder, Welcome};
+use crate::error::{Failure, Step};
+use crate::view::View;
+use crate::{frames, init, paths, supervisor};
+
+/// In the state directory, which no jail shows. Its last part is the version of the protocol.
+const PLACE: &str = "sessions/1";
+/// Past this many, a new session ends the oldest in which nothing runs.
+const MOST_SESSIONS: usize = 64;
+/// A holder may be ending just as a run arrives.
+const ATTEMPTS: usize = 3;
+
+/// A run's place in a session.
+pub struct Lease {
+    holder: UnixStream,
+    pub loopback: Option<Loopback>,
+    pub tmp: Option<SharedTmp>,
+}
+
+pub struct Loopback {
+    /// User and network.
+    pub namespaces: [OwnedFd; 2],
+    pub resolver: UdpSocket,
+}
+
+pub struct SharedTmp {
+    pub tree: OwnedFd,
+    /// The directories at its top that stay the run's own, because the host's files lie beneath them.
+    pub layout: Vec<OsString>,
+}
+
+impl Lease {
+    /// Joins a session, and points the view at this run's resolver.
+    pub fn take(id: &str, grant: &Grant, view: &mut View, loopback: bool) -> Result<Self, Failure> {
+        let layout = view.tmp_layout();
+        let ask = Ask::Join { layout: layout.clone(), loopback, idle: grant.limits.idle.unwrap_or(super::IDLE) };
+        let mut attempts = 1..=ATTEMPTS;
+        let (holder, (welcome, files)) = loop {
+            let holder = reach_or_start(&grant.dirs.state.join(PLACE), &name(id))?;
+            match frames::send(&holder, &ask, &[]).and_then(|()| frames::receive::<Result<Welcome, Failure>>(&holder)) {
+                Ok(answer) => break (holder, answer),
+                Err(_) if attempts.next().is_some() => {}
+                Err(error) => return Err(Failure::new("join the session", error)),
+            }
+        };
+        let mut files = files.into_iter();
+        let loopback = match welcome?.resolver {
+            Some(address) => {
+                let mut next = || files.next().ok_or("too many files are open").step("join the session");
+                view.set_resolver(address);
+                Some(Loopback { namespaces: [next()?, next()?], resolver: next()?.into() })
+            }
+            None => None,
+        };
+        Ok(Self { holder, loopback, tmp: files.next().zip(layout).map(|(tree, layout)| SharedTmp { tree, layout }) })
+    }
+
+    /// What init needs of it.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let resolver = self.loopback.iter().map(|loopback| loopback.resolver.as_fd());
+        resolver.chain(self.tmp.iter().map(|tmp| tmp.tree.as_fd()))
+    }
+
+    /// From now on the run does not keep the session from being idle, and [`Self::as_fd`] is readable once it has ended.
+    pub fn recede(&self) {
+        let _ = frames::send(&self.holder, &Ask::Background, &[]);
+    }
+}
+
+impl AsFd for Lease {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.holder.as_fd()
+    }
+}
+
+/// Ends a session's background processes, waits for their records, and drops its `/tmp`.
+/// Returns whether there was such a session.
+pub fn end(state: &Path, id: &str) -> io::Result<bool> {
+    match File::open(state.join(PLACE)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        dir => dismiss(&dir?, &name(id), &Ask::End),
+    }
+}
+
+fn dismiss(dir: &File, name: &OsStr, ask: &Ask) -> io::Result<bool> {
+    let Some(holder) = reach(dir, name)? else { return Ok(false) };
+    // It answers by hanging up.
+    let _ = frames::send(&holder, ask, &[]).and_then(|()| frames::receive::<()>(&holder));
+    Ok(true)
+}
+
+fn name(id: &str) -> OsString {
+    hex::encode(&Sha256::digest(id)[..16]).into()
+}
+
+/// The socket is named through the directory's descriptor, since an address holds only a short path.
+fn reach(dir: &File, name: &OsStr) -> io::Result<Option<UnixStream>> {
+    match UnixStream::connect(paths::by_descriptor(dir).join(name)) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn reach_or_start(place: &Path, name: &OsStr) -> Result<UnixStream, Failure> {
+    let open = || DirBuilder::new().recursive(true).mode(0o700).create(place).and_then(|()| File::open(place));
+    let dir = File::open(place).or_else(|_| open()).step(format_args!("open {}", place.display()))?;
+    if let Some(holder) = reach(&dir, name).step("reach the session")? {
+        return Ok(holder);
+    }
+    dir.lock().step("lock the sessions")?;
+    let holder =
+        reach(&dir, name).step("reach the session").and_then(|found| found.map_or_else(|| start(&dir, name), Ok));
+    // The holder has this descriptor too, so closing it would not do.
+    dir.unlock().step("unlock the sessions")?;
+    holder
+}
+
+fn start(dir: &File, name: &OsStr) -> Result<UnixStream, Failure> {
+    make_room(dir);
+    let address = paths::by_descriptor(dir).join(name);
+    let _ = fs::remove_file(&address);
+    let listener = UnixListener::bind(&address).step("make the session's socket")?;
+    let holder = UnixStream::connect(&address).step("reach the session")?;
+    let keep = [listener.as_raw_fd(), dir.as_raw_fd()];
+    let ids = (rustix::process::geteuid(), rustix::process::getegid());
+    let namespaces = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWNET;
+    let child = toprope_sys::process::fork_into(namespaces, &keep, || Holder::new(listener, dir, name).run(ids))
+        .step("create namespaces")
+        .map_err(|failure| failure.advise(init::NEEDS_NAMESPACES))?;
+    supervisor::collect(child, false);
+    Ok(holder)
+}
+
+/// Call it under the directory's lock.
+fn make_room(dir: &File) {
+    let mut entries: Vec<_> = fs::read_dir(paths::by_descriptor(dir)).into_iter().flatten().flatten().collect();
+    let surplus = (entries.len() + 1).saturating_sub(MOST_SESSIONS);
+    if surplus == 0 {
+        return;
+    }
+    entries.sort_by_cached_key(|entry| entry.metadata().and_then(|socket| socket.modified()).ok());
+    let is_gone = |entry: &&fs::DirEntry| match dismiss(dir, &entry.file_name(), &Ask::EndIfUnused) {
+        Ok(false) => fs::remove_file(entry.path()).is_ok(),
+        _ => !entry.path().exists(),
+    };
+    entries.iter().filter(is_gone).take(surplus).for_each(drop);
+}

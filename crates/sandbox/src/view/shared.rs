@@ -1,0 +1,41 @@
+//! Fits a view to a session.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::net::Ipv4Addr;
+use std::path::Path;
+
+use super::{Cover, Node, View};
+use crate::init::resolver;
+
+pub const TMP: &str = "/tmp";
+
+impl View {
+    /// The directories at the top of `/tmp` that lead to other nodes, or `None` if it cannot be shared.
+    ///
+    /// A run could move another's mounts by renaming what they stand on, and so change what the other's grant means.
+    /// The kernel refuses that for a mount point of one's own, so runs share `/tmp` only if they mount on the same names.
+    pub fn tmp_layout(&self) -> Option<Vec<OsString>> {
+        let tmp = Path::new(TMP);
+        (self.nodes.get(tmp.as_os_str()) == Some(&Node::Scratch)).then_some(())?;
+        let mut tops = BTreeSet::new();
+        for (path, node) in self.beneath(tmp) {
+            let top = path.ancestors().find(|top| top.parent() == Some(tmp))?;
+            let is_directory = match node {
+                Node::Scratch | Node::Cache => true,
+                Node::Shown | Node::Granted { .. } => path.is_dir() && !self.is_removable(path),
+                _ => false,
+            };
+            (top != path || is_directory).then_some(())?;
+            tops.insert(top.file_name()?.to_owned());
+        }
+        Some(tops.into_iter().collect())
+    }
+
+    pub fn set_resolver(&mut self, address: Ipv4Addr) {
+        let usual = Node::Cover(Cover::Replaced(resolver::settings(Ipv4Addr::LOCALHOST)));
+        for node in self.nodes.values_mut().filter(|node| **node == usual) {
+            *node = Node::Cover(Cover::Replaced(resolver::settings(address)));
+        }
+    }
+}
