@@ -54,8 +54,13 @@ fn contenders(lab: &Lab) -> Vec<Contender> {
         Contender { name: "toprope, with a secret", prefix: "toprope run --secret token --".into(), url: opened },
     ];
     if let Some(nono) = find_program("nono") {
-        let prefix = format!("{} run -s --allow-cwd --read $LAB --allow-domain b.example.test --", nono.display());
+        let prefix = format!("{} run -s --allow $PWD --read $LAB --allow-domain b.example.test --", nono.display());
         all.push(Contender { name: "nono, tunnelled", prefix, url: tunnelled });
+        let profile = r#"{"meta": {"name": "bench"}, "network": {"credentials": ["lab"], "custom_credentials":
+            {"lab": {"upstream": "https://a.example.test", "credential_key": "env://SOURCE", "env_var": "TOKEN"}}}}"#;
+        let profile = lab.world.write(lab.dir.join("nono.json"), profile);
+        let prefix = format!("{} run -s --allow $PWD --read $LAB --profile {} --", nono.display(), profile.display());
+        all.push(Contender { name: "nono, with a secret", prefix, url: opened });
     }
     if let Some(srt) = find_program("srt") {
         // It takes an address of its own machine, as the servers have, only if that is listed too.
@@ -75,13 +80,16 @@ fn traffic() {
     // Timed inside, so that no sandbox's start-up counts.
     let medians = |rest: String| {
         measure::medians(&all, 5, |Contender { prefix, url, .. }| {
-            let fetch = format!("curl -fsS --http1.1 -H 'Connection: close' '{url}/{rest}' >/dev/null");
+            let headers = r#"-H 'Connection: close' -H "Authorization: Bearer $TOKEN""#;
+            let fetch = format!("curl -fsS --http1.1 {headers} '{url}/{rest}' >/dev/null");
             lab.world.write("timed.sh", format!("start=$(date +%s%N); {fetch}; echo $(($(date +%s%N) - start))"));
-            let outcome = lab.host(&format!("{prefix} sh -e timed.sh")).finish().ok();
+            let outcome = lab.host(&format!("{prefix} sh -e $PWD/timed.sh")).finish().ok();
             Duration::from_nanos(outcome.stdout.trim().parse().unwrap())
         })
     };
     let (connections, downloads) = (medians(format!("quiet?[1-{CONNECTIONS}]")), medians(format!("big?{MEBIBYTES}")));
+    let injected = lab.heard().matches(&format!("a.example.test/big Bearer {}", lab::TOKEN)).count();
+    assert_eq!(injected, lab.heard().matches("a.example.test/big").count(), "a secret was not put in");
     println!("\n| | New connections a second | Each, ms | Download, MiB/s |\n|---|--:|--:|--:|");
     for ((Contender { name, .. }, connections), download) in all.iter().zip(connections).zip(downloads) {
         let (each, speed) = (connections / CONNECTIONS, f64::from(MEBIBYTES) / download.as_secs_f64());
