@@ -4,6 +4,19 @@ use crate::case::python;
 use crate::common::{Place, Run, World};
 
 cases! {
+    // Listing attributes by `listxattrat` is harmless. It stands for the calls that are newer than the filter.
+    a_call_that_the_filter_does_not_know_is_absent: python("
+        def exists(number, *arguments):
+            try:
+                syscall(number, *arguments)
+            except OSError as error:
+                return error.errno != errno.ENOSYS
+            return True
+        unknown = [*range(337, 424), *range(463, 1024)]
+        assert exists(465, -100, b'.', 0, 0, 0) or any(exists(number, -1, 0, -1, 0, 0, 0) for number in unknown)
+        write('reached', '')")
+        .breach("test -e reached")
+        .needs_host_support(),
     io_uring_is_absent: python("
         try:
             syscall(425, 1, ctypes.create_string_buffer(120))

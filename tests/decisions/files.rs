@@ -250,3 +250,13 @@ fn odd_paths_get_a_verdict() {
         ],
     );
 }
+
+#[test]
+fn a_restriction_holds_however_its_accents_are_encoded() {
+    let names = ["priv\u{e9}", "prive\u{301}"];
+    for written in names {
+        let desk = Desk::new(&format!("rules.deny = ['Read(./{written}/**)']"));
+        let [composed, decomposed] = names.map(|name| (DENY, fs("read", format!("{name}/a"))));
+        desk.requests(&[], &[composed, decomposed, (ALLOW, fs("read", "prive/a"))]);
+    }
+}

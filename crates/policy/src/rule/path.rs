@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed};
+
 use super::{RuleError, Via};
 use crate::Verdict;
 use crate::grant::{PathPattern, Rights, beneath};
@@ -58,7 +60,27 @@ impl Anchors<'_> {
         if beneath(path, self.workspace).is_some() { path.to_owned() } else { (self.resolve)(path) }
     }
 
+    /// An accent has two encodings that look alike, and systems differ in which they save. A restriction takes both.
     pub(crate) fn matchers(
+        &self,
+        text: &str,
+        spelling: Spelling,
+        verdict: Verdict,
+        rights: Rights,
+    ) -> Result<Vec<PathMatcher>, RuleError> {
+        let mut matchers = self.matchers_as_written(text, spelling, verdict, rights)?;
+        if verdict != Verdict::Allow && !text.is_ascii() {
+            let composed = ComposingNormalizerBorrowed::new_nfc().normalize(text);
+            for other in [composed, DecomposingNormalizerBorrowed::new_nfd().normalize(text)] {
+                if other != text {
+                    matchers.extend(self.matchers_as_written(&other, spelling, verdict, rights)?);
+                }
+            }
+        }
+        Ok(matchers)
+    }
+
+    fn matchers_as_written(
         &self,
         text: &str,
         spelling: Spelling,
