@@ -6,10 +6,11 @@ use std::io::{self, Read};
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
+use toprope_gate::nested::Form;
 use toprope_gate::policy::origin::OriginPattern;
 use toprope_gate::policy::request::SIZE_LIMIT;
 use toprope_gate::policy::{Boundary, NetworkOverrides, Overrides, secret_name, variable_name};
-use toprope_gate::{Action, Mode, Options, Request};
+use toprope_gate::{Mode, Options, Request};
 
 use crate::output::Failure;
 
@@ -106,17 +107,19 @@ impl RequestArgs {
     }
 
     /// The request, in whichever of its three forms was given.
+    pub fn form(&self) -> Result<Form, Failure> {
+        match (&self.command, &self.request) {
+            (Some(line), _) => Ok(Form::Shell(line.clone())),
+            (_, Some(path)) => read_text(path).map(Form::Json),
+            _ if self.argv.is_empty() => Err(Failure::Invalid(
+                "give a command: `-- PROGRAM ARGS…`, `-c 'SHELL LINE'` or `--request FILE`".into(),
+            )),
+            _ => Ok(Form::Argv(self.argv.clone())),
+        }
+    }
+
     pub fn request(&self) -> Result<Request, Failure> {
-        let request = match (&self.command, &self.request) {
-            (Some(line), _) => Request::shell(line),
-            (_, Some(path)) => Request::from_json(&read_text(path)?)?,
-            _ if self.argv.is_empty() => {
-                return Err(Failure::Invalid(
-                    "give a command: `-- PROGRAM ARGS…`, `-c 'SHELL LINE'` or `--request FILE`".into(),
-                ));
-            }
-            _ => Action::Argv(self.argv.clone()).into(),
-        };
+        let request = self.form()?.request()?;
         request.validate()?;
         Ok(self.stamp(request))
     }

@@ -1,6 +1,7 @@
 //! `toprope run`: judges a command, and runs it contained.
 
 mod limits;
+mod nested;
 mod report_file;
 
 use std::io::Write;
@@ -38,6 +39,9 @@ pub fn main(args: Args) -> Outcome {
     let mut options = args.request.options();
     options.overrides.limits = args.limits.into();
     options.overrides.dry_run = args.dry_run;
+    if toprope_gate::nested::is_inside() {
+        return nested::main(&args, options);
+    }
     let request = args.request.request()?;
     let file = args.report.as_deref().map(ReportFile::prepare).transpose()?;
     let mut gate = Gate::open(options)?;

@@ -8,7 +8,6 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use rustix::fs::{Access, AtFlags, Mode, OFlags};
-use toprope_gate::Report;
 
 use crate::output::{Failure, say};
 
@@ -37,7 +36,7 @@ impl ReportFile {
     }
 
     /// The run is over, so a failure is told and leaves the exit status alone.
-    pub fn write(self, report: &Report) {
+    pub fn write(self, report: &impl serde::Serialize) {
         let write = || -> io::Result<()> {
             let mut file = match self {
                 Self::Stream(file) => file,

@@ -5,5 +5,6 @@
 mod background;
 #[path = "../common/mod.rs"]
 mod common;
+mod nested;
 mod sharing;
 mod support;

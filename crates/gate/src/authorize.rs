@@ -184,7 +184,7 @@ pub(crate) fn record(
     crate::trail::write(log, permission(call, request, decision, cwd, outcome), decision)
 }
 
-fn permission(
+pub(crate) fn permission(
     call: &Call,
     request: &Request,
     decision: &Decision,

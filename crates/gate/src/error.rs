@@ -37,6 +37,8 @@ pub enum Error {
         "nothing inside a sandbox can approve, revoke, trust, end a session or manage secrets; do it in a terminal of your own"
     )]
     InSandbox,
+    #[error("this is inside a sandbox, and the toprope outside cannot be reached ({0}); run the command directly")]
+    NoOuter(io::Error),
     #[error("no request with the id `{0}` is waiting; `toprope approvals` lists those that are")]
     NoSuchRequest(String),
     #[error("no grant has the id `{0}`; `toprope grants list` lists them")]

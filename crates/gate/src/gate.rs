@@ -1,12 +1,15 @@
 //! A workspace's policy, with the grants that people have made.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use toprope_policy::grant::Grant;
 use toprope_policy::host::Host;
-use toprope_policy::{Decision, Policy, Request, Verdict};
+use toprope_policy::{Decision, Overrides, Policy, Request, Verdict};
 
 use crate::approval::{InForce, Ledger, fingerprint};
 use crate::machine::Machine;
+use crate::nested::Guest;
 use crate::setup::{Setup, Sources, piped_policy};
 use crate::store::Stored;
 use crate::trail::PolicyHash;
@@ -25,6 +28,23 @@ pub struct Gate {
     pub(crate) machine: Machine,
     pub(crate) project: Option<String>,
     pub(crate) grants: InForce,
+    /// Present if it serves a process in another run's jail.
+    pub(crate) guest: Option<Arc<Guest>>,
+}
+
+/// What it takes to open the same gate again, on another thread.
+pub(crate) struct Recipe {
+    options: Options,
+    current: PathBuf,
+    piped: Option<String>,
+}
+
+impl Recipe {
+    pub fn open(&self, adjust: impl FnOnce(&mut Overrides)) -> Result<Gate, Error> {
+        let mut options = self.options.clone();
+        adjust(&mut options.overrides);
+        Gate::load(options, self.current.clone(), self.piped.clone())
+    }
 }
 
 impl Gate {
@@ -42,15 +62,24 @@ impl Gate {
         let state = &policy.dirs().state;
         let ledger = if sources.watch(&Ledger::path(state))? { Ledger::load(state)? } else { Ledger::default() };
         let grants = InForce::new(ledger, &policy);
-        Ok(Self { options, current, piped, sources, cwd, policy, policy_hash, machine, project, grants })
+        Ok(Self { options, current, piped, sources, cwd, policy, policy_hash, machine, project, grants, guest: None })
     }
 
     /// Reads the policy and the grants again if they have changed. After an error, act on no decision until it succeeds.
     pub fn refresh(&mut self) -> Result<(), Error> {
         if self.sources.have_changed() {
-            *self = Self::load(self.options.clone(), self.current.clone(), self.piped.clone())?;
+            *self = Self { guest: self.guest.clone(), ..self.recipe().open(|_| ())? };
         }
         Ok(())
+    }
+
+    pub(crate) fn recipe(&self) -> Recipe {
+        Recipe { options: self.options.clone(), current: self.current.clone(), piped: self.piped.clone() }
+    }
+
+    /// The grant that no decision of this gate may exceed.
+    pub(crate) fn ceiling(&self) -> Option<&Grant> {
+        self.guest.as_ref().filter(|guest| guest.outer.lodging.is_none()).map(|guest| &guest.outer.grant)
     }
 
     pub fn policy(&self) -> &Policy {
@@ -79,7 +108,12 @@ impl Gate {
 
     /// Decides a request, leaving out approvals that are good for one use.
     pub(crate) fn judge(&self, request: &Request) -> Decision {
-        self.policy.decide(request, &self.directory(request), &self.grants.session(request), &self.machine)
+        let mut decision =
+            self.policy.decide(request, &self.directory(request), &self.grants.session(request), &self.machine);
+        if let Some(ceiling) = self.ceiling() {
+            decision.grant = decision.grant.map(|scope| scope.within(ceiling));
+        }
+        decision
     }
 
     /// The resolved directory that a request starts in.

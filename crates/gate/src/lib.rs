@@ -22,6 +22,7 @@ mod files;
 mod gate;
 pub mod held;
 mod machine;
+pub mod nested;
 mod network;
 pub mod secrets;
 mod setup;
@@ -34,7 +35,7 @@ pub mod verify;
 
 pub use authorize::Refusal;
 pub use error::Error;
-pub use execute::{Ending, Execution, Joining, Report, end_session};
+pub use execute::{Agent, Ending, Execution, Hooks, Joining, Report, end_session};
 pub use gate::Gate;
 pub use setup::{Options, user_dirs};
 pub use text::escaped;

@@ -22,7 +22,9 @@ pub enum Error {
     Setup(#[from] Failure),
     #[error("the {0} boundary is not available, so nothing ran: {1}")]
     Unavailable(toprope_policy::Boundary, String),
-    #[error("a jail cannot start inside another; this is contained already, so run the command directly")]
+    #[error(
+        "a jail cannot start inside another; use `toprope run`, which asks the outer one, or run the command directly"
+    )]
     Nested,
     #[error("the jail broke down, and the command was ended with it")]
     Lost,

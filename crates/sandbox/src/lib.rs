@@ -20,6 +20,7 @@ pub mod session;
 mod supervisor;
 mod surroundings;
 mod view;
+pub mod visit;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -28,12 +29,13 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 pub use boundary::{run, run_with};
-pub use broker::DOOR;
+use broker::DOOR;
 pub use error::Error;
 pub use limits::Limit;
 pub use outcome::{Ending, Held, Masked, Outcome, Preview, Version, VersionKind};
 pub use refusal::Refusal;
 pub use surroundings::{Shown, Surroundings};
+pub use view::Fixture;
 
 /// A command to run in the jail.
 #[derive(Debug, Clone, Copy)]
@@ -57,8 +59,10 @@ pub struct Job<'a> {
 #[derive(Default)]
 pub struct Extras<'a> {
     pub session: Option<session::Session<'a>>,
-    /// Is given a socket each time that a process in the jail opens [`DOOR`]. It must not block, nor trust the peer.
+    /// Is given a socket each time that a process in the jail pays a [`visit`]. It must not block, nor trust the peer.
     pub on_visitor: Option<&'a dyn Fn(UnixStream)>,
+    pub visitor: Option<visit::Visitor<'a>>,
+    pub fixtures: &'a [Fixture],
 }
 
 /// What becomes of a run's changes.

@@ -2,7 +2,9 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
+use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
 
 use rustix::io::Result;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
@@ -87,6 +89,18 @@ pub fn release_inherited(streams: &[BorrowedFd]) -> std::io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Has `command` start with no terminal and no signal blocked, and die with the thread that starts it.
+pub fn detached(command: &mut Command) -> &mut Command {
+    let prepare = || {
+        rustix::process::setsid()?;
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        crate::signal::Set::of(&[]).restore();
+        Ok(())
+    };
+    // SAFETY: between fork and exec it makes three system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(prepare) }
 }
 
 /// This process's group, unless it lies outside the PID namespace, which rustix does not expect.

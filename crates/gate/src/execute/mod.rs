@@ -1,21 +1,27 @@
 //! Runs what a ticket allows, in the jail, and records how it went.
 
+mod agent;
 mod report;
 mod session;
 
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use toprope_audit::{Record, Status, Timestamp, Tool};
+use toprope_audit::{Call, Record, Status, Timestamp, Tool};
 use toprope_journal::{Diff, Difference, Recorder};
 use toprope_policy::{EffectKind, Verdict};
 use toprope_sandbox::session::{Aftermath, News};
+use toprope_sandbox::visit::Visitor;
 use toprope_sandbox::{Changes, Extras, Job, Outcome, Preview};
 
+pub(crate) use agent::Lodging;
+pub use agent::{Agent, Hooks};
 pub use report::{Ending, Report};
 pub use session::{Joining, end_session};
 
+use self::agent::Lodger;
 use crate::approval::excerpt;
+use crate::nested::Reception;
 use crate::network::Supply;
 use crate::{Authorized, Error, Gate, Launch, Refusal, Ticket};
 
@@ -52,33 +58,58 @@ impl Gate {
         let beyond_undo = ticket.decision().effects.iter().filter(|effect| effect.kind == EffectKind::External);
         let beyond_undo = beyond_undo.map(|effect| excerpt(&effect.target)).collect();
         let was_asked = ticket.decision().verdict == Verdict::Ask;
-        let authorized = self.redeem(ticket)?;
+        let mut authorized = self.redeem(ticket)?;
+        authorized.grant.rules.extend(self.ceiling().into_iter().flat_map(|ceiling| ceiling.rules.iter().cloned()));
         // A lasting approval has made it an allow by now.
         let is_one_off = was_asked && self.judge(&authorized.request).verdict != Verdict::Allow;
         let is_privileged = is_one_off || !authorized.grant.access.secrets.is_empty();
         let execution = Execution { joining: execution.joining.lessened(is_privileged), ..execution };
+        self.carry_out(&authorized, execution, None, beyond_undo, on_refusal)
+    }
+
+    /// The ids under which a run's changes are journalled. Those of a run inside another are the outer one's, so that
+    /// its undo and its contract cover them.
+    pub(crate) fn journalled_as<'a>(&'a self, call: &'a Call) -> &'a Call {
+        self.guest.as_ref().filter(|_| self.ceiling().is_some()).map_or(call, |guest| &guest.outer.call)
+    }
+
+    fn carry_out(
+        &self,
+        authorized: &Authorized,
+        execution: Execution,
+        lodger: Option<&Lodger>,
+        beyond_undo: Vec<String>,
+        on_refusal: &mut dyn FnMut(&toprope_sandbox::Refusal),
+    ) -> Result<Report, Refusal> {
         let launch = authorized.launch.as_ref().ok_or(Refusal::NotACommand)?;
         let started = (Timestamp::now(), Instant::now());
         let mut report = Report::new(Some(&authorized.call), execution.dry_run);
         report.boundary = Some(authorized.grant.boundary);
-        if let Err(error) = self.contain(&authorized, launch, execution, beyond_undo, on_refusal, &mut report) {
+        if let Err(error) = self.contain(authorized, launch, execution, lodger, beyond_undo, on_refusal, &mut report) {
             report.fail(error);
         }
-        record_outcome(&authorized, started, &mut report);
+        record_outcome(authorized, started, &mut report);
         Ok(report)
     }
 
+    #[allow(clippy::too_many_arguments, reason = "it is one step, split off for its early returns")]
     fn contain(
         &self,
         authorized: &Authorized,
         launch: &Launch,
         execution: Execution,
+        lodger: Option<&Lodger>,
         beyond_undo: Vec<String>,
         on_refusal: &mut dyn FnMut(&toprope_sandbox::Refusal),
         report: &mut Report,
     ) -> Result<(), Error> {
         let Execution { streams, foreground, dry_run, joining } = execution;
-        let supply = Supply::prepare(self, authorized, launch, &execution)?;
+        // An agent draws on its terminal, so nobody is asked there.
+        let asking = Execution { foreground: foreground && lodger.is_none(), ..execution };
+        let mut supply = Supply::prepare(self, authorized, launch, &asking)?;
+        lodger.iter().flat_map(|lodger| &lodger.variables).for_each(|(name, value)| supply.set(name, value));
+        let fixtures = lodger.map(|lodger| (lodger.fixtures)(&supply.env)).unwrap_or_default();
+        let guest = self.guest.as_ref().map(|guest| (guest, guest.variables(&mut supply, &authorized.grant)));
         let (grant, env, concealed) = (&*supply.grant, &supply.env, &supply.concealed);
         let job = Job {
             program: &launch.program,
@@ -90,17 +121,25 @@ impl Gate {
             streams,
             foreground,
         };
-        let mut recorder =
-            (!dry_run).then(|| self.recorder(&authorized.call, &authorized.request.summary())).transpose()?;
+        let mut recorder = (!dry_run)
+            .then(|| self.recorder(self.journalled_as(&authorized.call), &authorized.request.summary()))
+            .transpose()?;
         let changes = recorder.as_mut().map_or(Changes::Previewed, Changes::Journalled);
         let steward = session::Steward::new(authorized, &supply);
-        let extras = Extras { session: self.session(authorized, launch, joining, &steward)?, on_visitor: None };
+        let reception = Reception::new(self, authorized, execution, lodger.map(|lodger| &lodger.lodging));
+        let extras = Extras {
+            session: self.session(authorized, launch, joining, &steward)?,
+            on_visitor: Some(&|socket| reception.receive(socket)),
+            visitor: guest.as_ref().map(|(guest, env)| Visitor { socket: &guest.socket, env, passed: &guest.passed }),
+            fixtures: &fixtures,
+        };
         let mut tell = |refusal: &toprope_sandbox::Refusal| on_refusal(&told(refusal, dry_run));
         let (outcome, Aftermath { survivors, mut news }) =
             match toprope_sandbox::run_with(&job, grant, changes, extras, &mut tell) {
                 Ok((outcome, aftermath)) => (Ok(outcome), aftermath),
                 Err(error) => (Err(error), Aftermath::default()),
             };
+        drop(reception);
         report.note_survivors(survivors);
         let (connections, problems) = supply.finish();
         news.connections.retain(|connection| !connections.contains(connection));

@@ -106,7 +106,7 @@ impl<'a> Supply<'a> {
         Ok(supply)
     }
 
-    fn set(&mut self, name: &str, value: &str) {
+    pub fn set(&mut self, name: &str, value: &str) {
         self.env.insert(name.into(), value.into());
         self.grant.to_mut().env.push(name.to_owned());
     }

@@ -45,7 +45,7 @@ pub struct HttpTable {
 }
 
 /// What the person who starts toprope opens.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct NetworkOverrides {
     pub origins: Vec<OriginPattern>,
     /// Names from `[secrets]`.

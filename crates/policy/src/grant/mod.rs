@@ -4,6 +4,7 @@ mod boundary;
 mod limits;
 mod pattern;
 pub mod protected;
+mod within;
 
 use std::path::{Component, Path, PathBuf};
 

@@ -57,6 +57,12 @@ impl Broker<'_, '_> {
             Some((_, Node::Scratch | Node::Cache | Node::File(_))) if !self.stands_in_for_host(path) => {
                 return Ok(Leave::Private);
             }
+            Some((_, Node::Borrowed)) => return Ok(Leave::Private),
+            Some((dir, Node::State(name))) => {
+                let usual = self.grant.workspace.join(name).join(beneath(path, dir).unwrap_or(path));
+                let found = protected::find(&usual, &self.grant.workspace, &self.grant.dirs.home);
+                return found.map_or(Ok(Leave::Private), |found| Err(Objection::protected(found.what)));
+            }
             // The rest of /proc stays closed, since root could change the host through it. An autogroup is the
             // whole terminal session's.
             Some((_, Node::Proc))

@@ -25,7 +25,7 @@ impl<'a> Guard<'a> {
     /// `None` if no granted file is covered.
     pub fn new(mounts: &Mounts, view: &'a View) -> Result<Option<Self>, Failure> {
         let covered = view.nodes().filter_map(|(path, node)| match (node, view.enclosing(path.parent()?)?) {
-            (Node::Cover(cover), (_, Node::Granted { .. })) => Some((path, cover)),
+            (Node::Cover(cover), (_, Node::Granted { .. } | Node::State(_))) => Some((path, cover)),
             _ => None,
         });
         let mut covered = covered.peekable();

@@ -50,6 +50,8 @@ pub struct Init<'a> {
     pub network: Option<&'a crate::network::Inside<'a>>,
     pub lease: Option<&'a Lease>,
     pub cgroups: &'a Cgroups,
+    /// The command is not part of the caller's job, and has no controlling terminal.
+    pub detached: bool,
     pub signal_mask: signal::Set,
     /// The caller's, which the new user namespace cannot name until they are mapped.
     pub ids: (Uid, Gid),
@@ -106,10 +108,11 @@ impl Init<'_> {
         sequel: Option<Recorder>,
         ledger: Ledger,
     ) -> Result<(Account, Option<OwnedFd>), Message> {
-        match sequel {
-            // What may outlive the caller must not be able to read its terminal.
-            Some(_) => rustix::process::setsid().map(drop).step("leave the terminal")?,
-            None => rustix::process::set_parent_process_death_signal(Some(ORPHANED)).step("follow the supervisor")?,
+        if self.detached {
+            rustix::process::setsid().step("leave the terminal")?;
+        }
+        if sequel.is_none() {
+            rustix::process::set_parent_process_death_signal(Some(ORPHANED)).step("follow the supervisor")?;
         }
         map_ids(self.ids).map_err(|failure| failure.advise(NEEDS_NAMESPACES))?;
         // This process's memory holds the caller's whole environment.

@@ -15,9 +15,11 @@ use rustix::fs::FileType;
 use rustix::process::{Pid, WaitOptions};
 use rustix::thread::UnshareFlags;
 use toprope_policy::grant::{Grant, Rights};
+use toprope_sys::signal;
 
 use self::deputy::Order;
 use self::terminal::Unplugged;
+pub use self::watch::readable;
 use self::watch::{End, Watch};
 use crate::error::Step;
 use crate::init::{self, Init};
@@ -66,6 +68,11 @@ pub fn run_with(
         .map(|access| network::prepare(access, job, &grant.dirs.state, loopback.is_some(), &mut view, &mut variables))
         .transpose()?
         .unzip();
+    view.furnish(extras.fixtures);
+    if let Some(visitor) = extras.visitor {
+        let grant = Grant { env: visitor.passed.to_vec(), ..grant.clone() };
+        variables.extend(environment::inside(visitor.env, job.cwd, &grant));
+    }
     let cgroups = Cgroups::create(&grant.limits);
     let ledger = toprope_provenance::Ledger::open(&grant.dirs.state).step("open the record of commits")?;
     let (socket, inits_end) = UnixStream::pair().step("make a socket")?;
@@ -90,7 +97,10 @@ pub fn run_with(
         network: inside.as_ref(),
         lease: lease.as_ref(),
         cgroups: &cgroups,
-        signal_mask: signals.original_mask(),
+        // What may outlive the caller must not be able to read its terminal, nor have a visit open it.
+        detached: background.is_some() || (extras.visitor.is_some() && terminal::device(job.streams).is_none()),
+        // A visit is served by a thread that has the outer supervisor's mask.
+        signal_mask: if extras.visitor.is_some() { signal::Set::of(&[]) } else { signals.original_mask() },
         ids: (rustix::process::geteuid(), rustix::process::getegid()),
     };
     // A list that another thread was just loading would stay half loaded in the copy.
@@ -116,6 +126,7 @@ pub fn run_with(
         deputy: None,
         in_background: false,
         on_visitor: extras.on_visitor,
+        visitor: extras.visitor.map(|visitor| visitor.socket),
         on_refusal: Some(on_refusal),
         refusals: Vec::new(),
         suspected: Vec::new(),

@@ -41,6 +41,12 @@ impl Relay {
         Ok(Self { inbox: Inbox::new(&set)?, original: set.block(), foreground, detached, interrupted: false })
     }
 
+    /// For a process that waits on a run of another supervisor's. It is stopped like any other.
+    pub fn for_visit(detached: bool) -> rustix::io::Result<Self> {
+        let set = Set::of(&OTHERS);
+        Ok(Self { inbox: Inbox::new(&set)?, original: set.block(), foreground: false, detached, interrupted: false })
+    }
+
     pub fn original_mask(&self) -> Set {
         self.original
     }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
+use rustix::net::SendFlags;
 use toprope_policy::grant::Grant;
 
 use super::deputy::{Order, Word};
@@ -15,7 +16,7 @@ use crate::channel::{self, Account, Message};
 use crate::network::{Outside, Target};
 use crate::session::{Background, Lease, Survivors};
 use crate::view::{self, View};
-use crate::{Ending, Error, Job, Masked, Outcome, Preview, Refusal, frames};
+use crate::{Ending, Error, Job, Masked, Outcome, Preview, Refusal, frames, visit};
 
 /// A refusal waits this long, or until the end, so that it does not land in the middle of the command's own complaint.
 const QUIET: Duration = Duration::from_millis(500);
@@ -34,6 +35,8 @@ pub struct Watch<'a> {
     /// This is the deputy, and the command has ended.
     pub in_background: bool,
     pub on_visitor: Option<&'a dyn Fn(UnixStream)>,
+    /// Leads to the process in another jail that this run is for.
+    pub visitor: Option<&'a UnixStream>,
     pub on_refusal: Option<&'a mut dyn FnMut(&Refusal)>,
     pub refusals: Vec<Refusal>,
     pub suspected: Vec<Refusal>,
@@ -82,8 +85,9 @@ impl Watch<'_> {
                 self.network.as_ref().and_then(Outside::refusals),
                 self.deputy.as_ref().map(AsFd::as_fd),
                 session.map(AsFd::as_fd),
+                self.visitor.map(AsFd::as_fd),
             ];
-            let [message, signal, refused, deputy_speaks, session_ended] = readable(sources, self.due)?;
+            let [message, signal, refused, deputy_speaks, session_ended, visitor_speaks] = readable(sources, self.due)?;
             if refused && let Some(refusal) = self.network.as_ref().and_then(Outside::refusal) {
                 self.hear(refusal);
             }
@@ -97,8 +101,12 @@ impl Watch<'_> {
             if signal {
                 self.signals.pass_on(self.socket);
             }
-            if session_ended {
-                session = None;
+            let heard = self.visitor.filter(|_| visitor_speaks).map(visit::next_byte);
+            if let Some(Some(signal)) = heard {
+                let _ = rustix::net::send(self.socket, &[signal], SendFlags::NOSIGNAL);
+            }
+            if session_ended || heard == Some(None) {
+                (session, self.visitor) = (None, None);
                 let _ = self.socket.shutdown(Shutdown::Write);
             }
             if !message {

@@ -1,6 +1,7 @@
 //! What the jail's file system holds. Planning it needs no privileges; `mount` then builds it.
 
 mod covers;
+mod fixtures;
 pub mod git_credentials;
 mod kept;
 mod locations;
@@ -23,6 +24,7 @@ use toprope_policy::list;
 use toprope_secrets::FileKind;
 
 pub use covers::{Cover, SECRET_SIZE_LIMIT, remember_authored};
+pub use fixtures::Fixture;
 use kept::Kept;
 use locations::Locations;
 
@@ -51,6 +53,12 @@ pub enum Node {
     Awaited,
     /// The host's directory and what earlier runs kept, under a private layer.
     Cache,
+    /// The host's directory, under a private layer that the broker serves.
+    Borrowed,
+    /// An agent's own directory on the host, with the usual name for it.
+    State(&'static str),
+    /// A file that cannot be changed, where the host may have none.
+    Pinned(Vec<u8>),
     Link(PathBuf),
     /// A private file.
     File(Vec<u8>),
@@ -69,7 +77,7 @@ pub enum Node {
 impl Node {
     /// Whether the host's files are seen at and beneath it.
     fn shows_host(&self) -> bool {
-        matches!(self, Self::Shown | Self::Granted { .. } | Self::Cache)
+        matches!(self, Self::Shown | Self::Granted { .. } | Self::Cache | Self::Borrowed | Self::State(_))
     }
 }
 

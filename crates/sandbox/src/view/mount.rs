@@ -58,6 +58,9 @@ impl Mounts {
         for (path, node) in view.nodes() {
             let parent = path.parent().unwrap_or(path);
             let over_host = view.shows(parent);
+            // A private layer can take a new name.
+            let over_host =
+                over_host && !(matches!(view.enclosing(parent), Some((_, Node::Borrowed))) && !path.exists());
             let placed = if over_host { Ok(()) } else { self.make_directories(parent, &mut made) };
             placed
                 .and_then(|()| self.place(view, path, node, over_host))
@@ -116,7 +119,13 @@ impl Mounts {
             Node::Alias(source) => self.of_host(source, READ_ONLY)?,
             Node::Shown | Node::Socket | Node::Granted { writable: false } => self.of_host(path, READ_ONLY)?,
             Node::Granted { writable: true } if self.previewed => self.throwaway(path)?,
-            Node::Granted { writable: true } => self.of_host(path, INERT)?,
+            Node::Granted { writable: true } | Node::State(_) => self.of_host(path, INERT)?,
+            Node::Borrowed => self.throwaway(path)?,
+            Node::Pinned(content) => {
+                let name = self.fresh_name();
+                write(&self.backstage, Path::new(&name), content, 0o444)?;
+                copy_tree(&self.backstage, Path::new(&name), READ_ONLY)?
+            }
             // A cache that cannot be layered, as on some network file systems, starts cold.
             Node::Cache => self.cache(view, path).or_else(|_| memory(self.size))?,
             Node::Device(source) => self.of_host(source, READ_ONLY - MountAttrFlags::MOUNT_ATTR_NODEV)?,
