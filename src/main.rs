@@ -3,6 +3,7 @@
 mod approvals;
 mod audit;
 mod check;
+mod export;
 mod grants;
 mod held;
 mod log;
@@ -15,6 +16,7 @@ mod secret;
 mod session;
 mod suggest;
 mod trust;
+mod ui;
 mod undo;
 
 use std::process::ExitCode;
@@ -46,7 +48,7 @@ enum Command {
     Verify(undo::verify::Args),
     /// Show what was decided and run, and why
     Log(Box<log::Args>),
-    /// Check or sign the audit log
+    /// Check, sign, export or prune the audit log
     Audit(audit::Args),
     /// List the requests and held changes that wait for an approval
     Approvals(approvals::ListArgs),
@@ -54,6 +56,8 @@ enum Command {
     Approve(approvals::ApproveArgs),
     /// Turn a waiting request down, or drop held changes
     Deny(approvals::DenyArgs),
+    /// Serve a page with the inbox, sessions, diffs, undo and grants
+    Ui(ui::Args),
     /// List or revoke what was granted at prompts
     Grants(grants::Args),
     /// Show, test or import policy
@@ -81,6 +85,7 @@ fn main() -> ExitCode {
         Command::Approvals(args) => approvals::list(args),
         Command::Approve(args) => approvals::approve(args),
         Command::Deny(args) => approvals::deny(args),
+        Command::Ui(args) => ui::main(args),
         Command::Grants(args) => grants::main(args),
         Command::Policy(args) => policy::main(args),
         Command::Secret(args) => secret::main(args),

@@ -1,13 +1,14 @@
-//! `toprope policy suggest`: turns what is asked again and again into a patch for the project's policy.
+//! `toprope policy suggest`: turns what is asked or refused again and again into a patch for the project's policy.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::json;
 use toml_edit::{Array, DocumentMut};
-use toprope_audit::{Permission, Record};
+use toprope_audit::{Call, Connection, Log, Permission, Record, Tool};
+use toprope_gate::policy::origin::Address;
 use toprope_gate::policy::permit::{Operation, Permit};
 use toprope_gate::trust::PROJECT_FILE;
 use toprope_gate::{Gate, Request};
@@ -77,6 +78,8 @@ struct Tally {
     approved: usize,
     /// The id under which each unanswered ask waited.
     waited: Vec<String>,
+    /// The runs in which the jail or the proxy refused it.
+    refused: usize,
     declined: bool,
 }
 
@@ -86,7 +89,7 @@ fn tallies(workspace: &Path) -> Result<BTreeMap<Addition, Tally>, Failure> {
     let mut tallies = BTreeMap::<_, Tally>::new();
     let mut scan = log.scan(0, r#""permits":"#)?;
     while let Some(stored) = scan.read()? {
-        let Record::Permission(Permission { extra, .. }) = stored.record else { continue };
+        let Record::Permission(Permission { call, extra, .. }) = stored.record else { continue };
         let text = |key| extra.get(key).and_then(|value| value.as_str());
         let is_here = match text("workspace") {
             Some(named) => Path::new(named) == workspace,
@@ -97,6 +100,7 @@ fn tallies(workspace: &Path) -> Result<BTreeMap<Addition, Tally>, Failure> {
             let Some(addition) = Addition::of(permit, text("request").unwrap_or_default()) else { continue };
             let tally = tallies.entry(addition).or_default();
             match (text("approver"), text("approvalId")) {
+                _ if call.tool_name == "toprope.deny" => tally.declined = true,
                 (Some(_), _) => tally.approved += 1,
                 (_, Some(id)) => tally.waited.push(id.to_owned()),
                 _ => tally.declined = true,
@@ -109,8 +113,61 @@ fn tallies(workspace: &Path) -> Result<BTreeMap<Addition, Tally>, Failure> {
             denied.extend(reason.strip_prefix("denied ").and_then(|rest| Some(rest.split_once(':')?.0.to_owned())));
         }
     }
+    for (permit, is_declined) in refusals(&log, workspace)? {
+        let Some(addition) = Addition::of(permit, "") else { continue };
+        let tally = tallies.entry(addition).or_default();
+        tally.refused += 1;
+        tally.declined |= is_declined;
+    }
     tallies.retain(|_, tally| !tally.declined && !tally.waited.iter().any(|id| denied.contains(id)));
     Ok(tallies)
+}
+
+/// What would have let runs in this workspace past the jail or the proxy, once a run, and whether a person said no.
+fn refusals(log: &Log, workspace: &Path) -> Result<Vec<(Permit, bool)>, Failure> {
+    let mut met = HashMap::<Call, Vec<(Permit, bool)>>::new();
+    let mut scan = log.scan(0, r#""refusals":"#)?;
+    while let Some(stored) = scan.read()? {
+        let Record::Tool(Tool { call, extra, .. }) = stored.record else { continue };
+        // A dry run has no network, whatever the policy allows.
+        let listed = extra.get("refusals").filter(|_| !extra.contains_key("dryRun")).and_then(|list| list.as_array());
+        let permits: HashSet<_> = listed.into_iter().flatten().filter_map(lifted_by).collect();
+        met.entry(call).or_default().extend(permits.into_iter().map(|permit| (permit, false)));
+    }
+    let mut scan = log.scan(0, "denied at the prompt")?;
+    while let Some(stored) = scan.read()? {
+        if let Record::Connection(Connection { call, origin, .. }) = stored.record {
+            met.entry(call).or_default().push((Permit { operation: Operation::Connect, target: origin }, true));
+        }
+    }
+    let mut here = Vec::new();
+    let mut scan = log.scan(0, &format!(r#""workspace":{}"#, json!(workspace.to_string_lossy())))?;
+    while !met.is_empty()
+        && let Some(stored) = scan.read()?
+    {
+        here.extend(stored.record.call().and_then(|call| met.remove(call)).into_iter().flatten());
+    }
+    Ok(here)
+}
+
+/// Only refusals for want of a grant count: never those of a protected file, a secret, a rule or a hard boundary.
+fn lifted_by(refusal: &serde_json::Value) -> Option<Permit> {
+    let operation = match (refusal["rule"].as_str()?, refusal["action"].as_str()?) {
+        ("network.unlisted" | "jail.network", "connect to") => Operation::Connect,
+        ("jail.outside" | "jail.rights", "read") => Operation::Read,
+        ("jail.outside" | "jail.rights", "create") => Operation::Create,
+        ("jail.outside" | "jail.rights", "append") => Operation::Append,
+        ("jail.outside" | "jail.rights", "write") => Operation::Write,
+        ("jail.outside" | "jail.rights", "delete") => Operation::Delete,
+        _ => return None,
+    };
+    let target = refusal["target"].as_str()?.to_owned();
+    let is_sound = match operation {
+        Operation::Connect => Address::parse(&target).is_ok_and(|address| !address.origin.is_loopback()),
+        // A directory would stand for all that is beneath it.
+        _ => target.starts_with('/') && !Path::new(&target).is_dir(),
+    };
+    is_sound.then_some(Permit { operation, target })
 }
 
 pub fn main(gate: &Gate) -> Result<(), Failure> {
@@ -118,10 +175,13 @@ pub fn main(gate: &Gate) -> Result<(), Failure> {
     let body = old.trim_start_matches('\u{feff}');
     let mut policy: DocumentMut = body.parse().map_err(|error| Failure::Invalid(format!("{PROJECT_FILE}: {error}")))?;
     let mut is_changed = false;
-    for (addition, Tally { approved, waited, .. }) in tallies(gate.policy().workspace())? {
-        if approved.max(waited.len()) >= REPEATED && addition.is_open(gate) && addition.add_to(&mut policy) {
+    for (addition, Tally { approved, waited, refused, .. }) in tallies(gate.policy().workspace())? {
+        if approved.max(waited.len() + refused) >= REPEATED && addition.is_open(gate) && addition.add_to(&mut policy) {
             let Addition { table, key, value, .. } = addition;
-            say(format_args!("{table}.{key} {value}: approved {approved} times, left waiting {} times", waited.len()));
+            say(format_args!(
+                "{table}.{key} {value}: approved {approved} times, left waiting {} times, refused in {refused} runs",
+                waited.len()
+            ));
             is_changed = true;
         }
     }

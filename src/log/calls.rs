@@ -8,7 +8,8 @@ use toprope_audit::{Call, Connection, Permission, Record, Status, Stored, Tool};
 
 use super::alive::is_alive;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum State {
     Success,
     Error,
@@ -22,6 +23,7 @@ pub enum State {
 }
 
 /// One attempt at a call. A retry with the same ids is another.
+#[derive(Clone)]
 pub struct Entry {
     pub call: Call,
     pub state: State,

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::calls::{Entry, State};
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Filter {
     /// Only this session
     #[arg(long, value_name = "ID")]
@@ -45,10 +45,19 @@ pub struct Filter {
 }
 
 impl Filter {
+    pub fn of_session(session: Option<String>) -> Self {
+        Self { session, ..Self::default() }
+    }
+
+    /// The narrowest id that is asked for, and its field.
+    pub fn id(&self) -> Option<(&str, &str)> {
+        let ids = [("toolCallId", &self.call), ("turnId", &self.turn), ("sessionId", &self.session)];
+        ids.into_iter().find_map(|(key, id)| Some((key, id.as_deref()?)))
+    }
+
     /// Text that every record of a matching call holds.
     pub fn text(&self) -> String {
-        let ids = [("toolCallId", &self.call), ("turnId", &self.turn), ("sessionId", &self.session)];
-        ids.iter().find_map(|(key, id)| Some(format!("\"{key}\":{}", json!(id.as_ref()?)))).unwrap_or_default()
+        self.id().map(|(key, id)| format!("\"{key}\":{}", json!(id))).unwrap_or_default()
     }
 
     pub fn matches(&self, entry: &Entry) -> bool {
@@ -82,7 +91,7 @@ fn has_origin(entry: &Entry, wanted: &str) -> bool {
     named.chain(entry.connections().map(|tried| &*tried.origin)).any(|origin| origin.to_lowercase().contains(wanted))
 }
 
-fn moment(text: &str) -> Result<SystemTime, &'static str> {
+pub fn moment(text: &str) -> Result<SystemTime, &'static str> {
     let ago = humantime::parse_duration(text).ok().and_then(|age| SystemTime::now().checked_sub(age));
     ago.or_else(|| humantime::parse_rfc3339_weak(text).ok())
         .or_else(|| humantime::parse_rfc3339(&format!("{text}T00:00:00Z")).ok())

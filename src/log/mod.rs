@@ -3,12 +3,14 @@
 mod alive;
 mod calls;
 mod filter;
+pub mod index;
 mod summary;
 mod tree;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -18,6 +20,7 @@ use toprope_gate::escaped;
 use crate::output::{Failure, Outcome, print, say};
 use calls::{Entry, Open};
 use filter::Filter;
+pub use filter::moment;
 use summary::Summary;
 use tree::{Leaf, Tree};
 
@@ -49,7 +52,7 @@ pub struct Args {
 
 pub fn main(args: Args) -> Outcome {
     let (log, filter) = (crate::audit::open()?, &args.filter);
-    let is_whole = args.all || args.json || args.summary || !filter.text().is_empty();
+    let is_whole = args.all || args.json || args.summary || filter.id().is_some();
     let last = args.last.map(NonZeroUsize::get).or((!is_whole).then_some(DEFAULT_CALLS));
     let mut view = match args {
         Args { json: true, .. } => View::Json,
@@ -58,7 +61,7 @@ pub fn main(args: Args) -> Outcome {
     };
     let mut reader = match last {
         Some(count) => {
-            let (reader, has_more) = newest(&log, filter, count, &mut view)?;
+            let (reader, has_more) = newest(&log, filter, count, &mut |entry| view.add(entry))?;
             if has_more && args.last.is_none() {
                 say(format_args!("these are the newest {count} calls; --all shows the rest"));
             }
@@ -88,8 +91,26 @@ pub fn main(args: Args) -> Outcome {
     }
 }
 
+/// The newest `count` calls, of one session or of all, oldest first. Also says whether there are older ones.
+pub fn latest(log: &Log, session: Option<String>, count: usize) -> Result<(Vec<Entry>, bool), String> {
+    let (filter, mut entries) = (Filter::of_session(session), Vec::new());
+    let mut keep = |entry: &mut Entry| {
+        entries.push(entry.clone());
+        Ok(())
+    };
+    let Ok((_, has_more)) = newest(log, &filter, count, &mut keep) else {
+        return Err("the audit log cannot be read; `toprope audit verify` says why".into());
+    };
+    Ok((entries, has_more))
+}
+
 /// Shows the newest `count` calls, reading no further back than it must. Also says whether older ones match.
-fn newest<'a>(log: &'a Log, filter: &'a Filter, count: usize, view: &mut View) -> Result<(Reader<'a>, bool), Failure> {
+fn newest<'a>(
+    log: &'a Log,
+    filter: &'a Filter,
+    count: usize,
+    show: &mut dyn FnMut(&mut Entry) -> io::Result<()>,
+) -> Result<(Reader<'a>, bool), Failure> {
     let (size, mut window) = (log.size()?, FIRST_WINDOW);
     loop {
         let from = size.saturating_sub(window);
@@ -113,7 +134,7 @@ fn newest<'a>(log: &'a Log, filter: &'a Filter, count: usize, view: &mut View) -
         let has_more = !older.is_empty();
         if from == 0 || (has_more && is_partial.iter().all(|&seq| seq < shown[0].seq())) {
             older.iter_mut().for_each(|entry| entry.shown = entry.records.len());
-            shown.iter_mut().try_for_each(|entry| view.add(entry))?;
+            shown.iter_mut().try_for_each(|entry| show(entry))?;
             return Ok((reader, has_more));
         }
         window = window.saturating_mul(8);
@@ -123,6 +144,8 @@ fn newest<'a>(log: &'a Log, filter: &'a Filter, count: usize, view: &mut View) -
 struct Reader<'a> {
     log: &'a Log,
     filter: &'a Filter,
+    /// What the index says to read before going on at `from`.
+    stretches: Vec<Range<u64>>,
     from: u64,
     open: Open,
     damaged: u64,
@@ -132,7 +155,10 @@ type Sink<'a> = &'a mut dyn FnMut(Entry) -> io::Result<()>;
 
 impl<'a> Reader<'a> {
     fn new(log: &'a Log, filter: &'a Filter, from: u64) -> Self {
-        Self { log, filter, from, open: Open::default(), damaged: 0 }
+        let found = filter.id().map(|(_, id)| index::find(log, id)).unwrap_or_default();
+        let stretches = found.stretches.into_iter().map(|stretch| stretch.start.max(from)..stretch.end);
+        let stretches = stretches.filter(|stretch| !stretch.is_empty()).collect();
+        Self { log, filter, stretches, from: from.max(found.known_until), open: Open::default(), damaged: 0 }
     }
 
     /// Shows the calls that have ended or begun since the last time.
@@ -158,11 +184,14 @@ impl<'a> Reader<'a> {
     }
 
     fn read(&mut self, sink: Sink) -> Result<(), Failure> {
-        let mut scan = self.log.scan(self.from, &self.filter.text())?;
-        while let Some(stored) = scan.read()? {
-            self.open.add(stored).map(&mut *sink).transpose()?;
+        let rest = self.from..u64::MAX;
+        for stretch in std::mem::take(&mut self.stretches).into_iter().chain([rest]) {
+            let mut scan = self.log.scan_within(stretch, &self.filter.text())?;
+            while let Some(stored) = scan.read()? {
+                self.open.add(stored).map(&mut *sink).transpose()?;
+            }
+            (self.from, self.damaged) = (scan.end, self.damaged + scan.damaged);
         }
-        (self.from, self.damaged) = (scan.end, self.damaged + scan.damaged);
         Ok(())
     }
 }

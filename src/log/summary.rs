@@ -24,7 +24,8 @@ pub struct Summary {
 
 impl Summary {
     pub fn add(&mut self, entry: &Entry) {
-        if entry.call.tool_name.is_empty() {
+        // A recovery, or what a person did to toprope itself, is no call.
+        if entry.call.tool_name.is_empty() || entry.call.tool_name.starts_with("toprope.") {
             return;
         }
         self.calls += 1;

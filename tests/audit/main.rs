@@ -1,13 +1,18 @@
-//! `log` and `audit`, through the real binary.
+//! `log`, `audit` and the consoles, through the real binary.
 
 #![allow(clippy::unwrap_used, reason = "a failure here should fail the test")]
 
+mod bundles;
 #[path = "../common/mod.rs"]
 mod common;
+mod indexing;
+mod pruning;
 mod reading;
 mod records;
+mod serving;
 mod suggestions;
 mod verifying;
+mod watching;
 mod writers;
 
 use common::{Outcome, Place, Run, World};

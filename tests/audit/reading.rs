@@ -120,13 +120,13 @@ fn call(id: &str) -> Call {
     Call { session_id: "s".into(), turn_id: "t".into(), tool_call_id: id.into(), tool_name: "bash".into() }
 }
 
-fn begun(id: &str, created_at: Timestamp) -> Record {
+pub fn begun(id: &str, created_at: Timestamp) -> Record {
     let extra = json!({"boundary": "jail", "pid": std::process::id(), "request": id}).as_object().unwrap().clone();
     let (mode, decision, reason) = ("auto".into(), "allow".into(), "x".repeat(3000));
     Record::Permission(Permission { call: call(id), mode, decision, reason, created_at, extra })
 }
 
-fn ended(id: &str) -> Record {
+pub fn ended(id: &str) -> Record {
     let (status, now, extra) = (Status::Success, Timestamp::now(), Fields::new());
     Record::Tool(Tool {
         call: call(id),
@@ -139,7 +139,7 @@ fn ended(id: &str) -> Record {
     })
 }
 
-fn plant(world: &World, records: impl IntoIterator<Item = Record>) {
+pub fn plant(world: &World, records: impl IntoIterator<Item = Record>) {
     world.mkdir(world.state.join("audit"));
     let log = Log::open(&world.state).unwrap().with_segment_bytes(100_000);
     for record in records {

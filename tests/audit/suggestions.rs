@@ -58,3 +58,25 @@ fn boundaries_rules_and_a_persons_no_are_never_lifted() {
     world.write(world.config.join("policy.toml"), "rules.deny = ['Read(~/code/outside/later)']");
     assert_eq!(toprope(&world, "policy suggest").ok().says(&["nothing to suggest"]).stdout, "");
 }
+
+#[test]
+fn what_the_jail_refused_again_and_again_is_suggested_unless_it_is_a_boundary() {
+    let world = world();
+    let notes = world.write(world.outside.join("notes"), "old\n");
+    world.write(world.home.join(".ssh/config"), "");
+    world.write(world.home.join(".bashrc"), "");
+    world.mkdir(&world.config);
+    let boundaries = "echo >~/.ssh/config; echo >~/.config/toprope/policy.toml; echo >~/.bashrc";
+    let script = format!("{boundaries}; echo new >../outside/notes; echo new >../outside/notes");
+    for _ in 0..2 {
+        toprope(&world, "policy suggest").ok().says(&["nothing to suggest"]);
+        world.jailed(&[], &script).finish().says(&["outside/notes"]);
+    }
+    toprope(&world, "policy suggest --workspace ../outside").ok().says(&["nothing to suggest"]);
+    let suggested = toprope(&world, "policy suggest").ok().says(&["outside/notes", "refused in 2 runs"]);
+    assert!([".ssh", "policy.toml", ".bashrc"].iter().all(|name| !suggested.stdout.contains(name)), "{suggested}");
+    world.write("../patch", &suggested.stdout);
+    world.host("git apply ../patch; toprope trust");
+    world.jailed(&[], "echo new >../outside/notes").finish().ok();
+    assert_eq!(world.read(notes), "new\n");
+}

@@ -9,6 +9,7 @@ use ring::rand::SystemRandom;
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 
+use crate::chain::Link;
 use crate::head::Head;
 use crate::{Error, Fault, Log, Place, Timestamp};
 
@@ -27,6 +28,15 @@ impl Key {
     pub fn signer(&self) -> String {
         hex::encode(self.0.public_key())
     }
+
+    pub(crate) fn sign(&self, statement: &str) -> String {
+        hex::encode(self.0.sign(statement.as_bytes()))
+    }
+}
+
+pub(crate) fn is_signed(signer: &str, statement: &str, signature: &str) -> bool {
+    let (Ok(key), Ok(signature)) = (hex::decode(signer), hex::decode(signature)) else { return false };
+    UnparsedPublicKey::new(&ED25519, key).verify(statement.as_bytes(), &signature).is_ok()
 }
 
 /// Record `seq` had this hash, which covers every record before it too.
@@ -37,6 +47,9 @@ pub struct Checkpoint {
     pub seq: u64,
     pub hash: String,
     pub created_at: Timestamp,
+    /// Present if the records up to this one were removed, and then the bytes that they took up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) pruned_bytes: Option<u64>,
     pub signer: String,
     signature: String,
 }
@@ -58,16 +71,31 @@ impl Checkpoint {
 
     /// Whether the key that it names made its signature.
     pub fn is_intact(&self) -> bool {
-        let (Ok(key), Ok(signature)) = (hex::decode(&self.signer), hex::decode(&self.signature)) else { return false };
-        UnparsedPublicKey::new(&ED25519, key).verify(self.statement().as_bytes(), &signature).is_ok()
+        is_signed(&self.signer, &self.statement(), &self.signature)
+    }
+
+    pub(crate) fn sign(key: &Key, link: Link, pruned_bytes: Option<u64>) -> Self {
+        let unsigned = Self {
+            version: VERSION,
+            seq: link.seq,
+            hash: String::from_utf8_lossy(&link.hash).into_owned(),
+            created_at: Timestamp::now(),
+            pruned_bytes,
+            signer: key.signer(),
+            signature: String::new(),
+        };
+        Self { signature: key.sign(&unsigned.statement()), ..unsigned }
+    }
+
+    pub(crate) fn link(&self) -> Option<Link> {
+        Some(Link { seq: self.seq, hash: self.hash.as_bytes().try_into().ok()? })
     }
 
     fn statement(&self) -> String {
-        let Self { version, seq, hash, created_at, .. } = self;
-        format!(
-            "toprope audit checkpoint\n{version}\n{seq}\n{hash}\n{}\n",
-            humantime::format_rfc3339_millis(created_at.0)
-        )
+        let Self { version, seq, hash, created_at, pruned_bytes, .. } = self;
+        let time = humantime::format_rfc3339_millis(created_at.0);
+        let pruned = pruned_bytes.map(|bytes| format!("pruned {bytes}\n")).unwrap_or_default();
+        format!("toprope audit checkpoint\n{version}\n{seq}\n{hash}\n{time}\n{pruned}")
     }
 }
 
@@ -99,15 +127,7 @@ impl Log {
         if let Some(fault) = verification.fault {
             return Ok(Err(fault));
         }
-        let mut checkpoint = Checkpoint {
-            version: VERSION,
-            seq: last.seq,
-            hash: String::from_utf8_lossy(&last.hash).into_owned(),
-            created_at: Timestamp::now(),
-            signer: key.signer(),
-            signature: String::new(),
-        };
-        checkpoint.signature = hex::encode(key.0.sign(checkpoint.statement().as_bytes()));
+        let checkpoint = Checkpoint::sign(key, last, None);
         let (path, line) = (self.checkpoints_path(), serde_json::to_string(&checkpoint)? + "\n");
         let keep = || -> io::Result<()> {
             let _lock = Head::lock(&self.dir)?;
@@ -121,8 +141,8 @@ impl Log {
     }
 }
 
-/// Writes a private file whole or not at all. Call it only under the lock.
-fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+/// Writes a private file whole or not at all. Call it only under a lock.
+pub(crate) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let draft = path.with_added_extension("new");
     let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
     file.write_all(content)?;

@@ -17,6 +17,14 @@ pub enum Error {
     NotACheckpoint(Place),
     #[error("{0:?} is not an Ed25519 key in PKCS #8 DER form")]
     NotAKey(PathBuf),
+    #[error("{0:?} does not begin with the manifest of a bundle that this version can read")]
+    NotABundle(PathBuf),
+    #[error("{0:?} is not a cursor that this version can read; remove it to export from the beginning")]
+    NotACursor(PathBuf),
+    #[error("another export to that collector is running")]
+    Exporting,
+    #[error("the audit log has no session {0:?}; `toprope log` shows the ids")]
+    NoSuchSession(String),
 }
 
 impl Error {

@@ -35,15 +35,25 @@ impl Log {
 
     /// Appends a record that will outlast this process, and returns its sequence number.
     pub fn append(&self, record: &Record) -> Result<u64, Error> {
-        self.write(encode(record)?, false).map_err(Error::at(&self.dir))
+        self.write(Some(encode(record)?), false).map_err(Error::at(&self.dir))
     }
 
     /// Appends a record that will also outlast a power cut.
     pub fn append_synced(&self, record: &Record) -> Result<u64, Error> {
-        self.write(encode(record)?, true).map_err(Error::at(&self.dir))
+        self.write(Some(encode(record)?), true).map_err(Error::at(&self.dir))
     }
 
-    fn write(&self, line: Vec<u8>, sync: bool) -> io::Result<u64> {
+    /// Where the log's files are.
+    pub fn directory(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Starts a new file, unless the current one is empty.
+    pub(crate) fn rotate(&self) -> Result<(), Error> {
+        self.clone().with_segment_bytes(1).write(None, true).map(drop).map_err(Error::at(&self.dir))
+    }
+
+    fn write(&self, line: Option<Vec<u8>>, sync: bool) -> io::Result<u64> {
         let head = Head::lock(&self.dir)?;
         let path = self.dir.join(CURRENT);
         let mut segment = Segment::open(&path)?;
@@ -67,7 +77,7 @@ impl Log {
             fs::rename(&path, self.dir.join(format!("{:020}.jsonl", link.seq)))?;
             segment = Segment::open(&path)?;
         }
-        link = segment.push(link, line)?;
+        link = line.map_or(Ok(link), |line| segment.push(link, line))?;
         head.set(link)?;
         drop(head);
         if sync {
@@ -76,6 +86,11 @@ impl Log {
         }
         Ok(link.seq)
     }
+}
+
+/// The number of a full segment's last record, which is its name.
+pub(crate) fn last_seq_of(path: &Path) -> Option<u64> {
+    path.file_name()?.to_str()?.strip_suffix(".jsonl")?.parse().ok()
 }
 
 fn encode(record: &Record) -> Result<Vec<u8>, Error> {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Take};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::{fmt, vec};
 
@@ -10,7 +11,7 @@ use serde::Serialize;
 
 use crate::chain::{Line, Link};
 use crate::head::Head;
-use crate::log::{CURRENT, Segment};
+use crate::log::{CURRENT, Segment, last_seq_of};
 use crate::{Error, Log, Record};
 
 /// A record with its sequence number, which starts at 1.
@@ -45,17 +46,22 @@ impl Log {
         }))
     }
 
-    /// How many bytes the log's whole lines take up, over all its files.
+    /// The position at which the log ends. A position counts bytes since the first record ever written, so neither
+    /// rotation nor pruning changes one.
     pub fn size(&self) -> Result<u64, Error> {
-        Ok(Lines::of(self)?.size)
+        Ok(Lines::of(self)?.end)
     }
 
-    /// The records that start at or after byte `from` of the whole log and whose JSON holds `text`. No other line
-    /// is parsed.
+    /// The records that start at or after the position `from` and whose JSON holds `text`. No other line is parsed.
     pub fn scan(&self, from: u64, text: &str) -> Result<Scan, Error> {
+        self.scan_within(from..u64::MAX, text)
+    }
+
+    /// The same, for those that start within `positions`.
+    pub fn scan_within(&self, positions: Range<u64>, text: &str) -> Result<Scan, Error> {
         let mut lines = Lines::of(self)?;
-        lines.skip = from;
-        Ok(Scan { end: lines.size, damaged: 0, lines, finder: Finder::new(text).into_owned() })
+        lines.wanted = positions;
+        Ok(Scan { end: lines.end, damaged: 0, lines, finder: Finder::new(text).into_owned() })
     }
 }
 
@@ -69,21 +75,43 @@ pub struct Scan {
     finder: Finder<'static>,
 }
 
+/// A line as it stands in the log, with its line break.
+#[derive(Clone, Copy)]
+pub struct RawLine<'a> {
+    pub position: u64,
+    pub bytes: &'a [u8],
+}
+
+impl RawLine<'_> {
+    /// `None` if the line is damaged.
+    pub fn record(&self) -> Option<Stored> {
+        decode(self.bytes)
+    }
+}
+
 impl Scan {
     pub fn read(&mut self) -> Result<Option<Stored>, Error> {
+        while let Some(line) = self.line()? {
+            match line.record() {
+                None => self.damaged += 1,
+                stored => return Ok(stored),
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn line(&mut self) -> Result<Option<RawLine<'_>>, Error> {
         while self.lines.advance()? {
             if self.finder.find(&self.lines.line).is_some() {
-                match decode(&self.lines.line) {
-                    None => self.damaged += 1,
-                    stored => return Ok(stored),
-                }
+                let bytes = &self.lines.line;
+                return Ok(Some(RawLine { position: self.lines.next - bytes.len() as u64, bytes }));
             }
         }
         Ok(None)
     }
 }
 
-fn decode(line: &[u8]) -> Option<Stored> {
+pub(crate) fn decode(line: &[u8]) -> Option<Stored> {
     let line = Line::split(line)?;
     Some(Stored { record: serde_json::from_slice(&[line.body, b"}"].concat()).ok()?, seq: line.link.seq })
 }
@@ -92,35 +120,50 @@ fn decode(line: &[u8]) -> Option<Stored> {
 pub(crate) struct Lines {
     pub line: Vec<u8>,
     pub place: Place,
+    /// What the first line follows.
+    pub origin: Link,
     pub head: Option<Link>,
     pub torn_bytes: u64,
-    size: u64,
-    /// Bytes still to pass over. `place` does not count the lines in them.
-    skip: u64,
+    /// The position after `line`, or at first that of the first line.
+    pub next: u64,
+    pub end: u64,
+    /// `place` does not count the lines before these positions.
+    wanted: Range<u64>,
     reader: Option<BufReader<Take<File>>>,
-    /// Each file and its size. The current segment is already open, in case it is renamed.
-    unread: vec::IntoIter<(PathBuf, u64, Option<File>)>,
+    /// Each file and its positions. The current segment is already open, in case it is renamed.
+    unread: vec::IntoIter<(PathBuf, Range<u64>, Option<File>)>,
 }
 
 impl Lines {
     pub fn of(log: &Log) -> Result<Self, Error> {
+        let head = Head::lock(&log.dir).map_err(Error::at(&log.dir))?;
+        let start = log.start()?.and_then(|(_, start)| start.link().zip(start.pruned_bytes));
+        let (origin, first) = start.unwrap_or((Link::ORIGIN, 0));
         let snapshot = || -> io::Result<Self> {
-            let head = Head::lock(&log.dir)?;
             let mut paths = fs::read_dir(&log.dir)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
             paths.retain(|path| path.extension().is_some_and(|end| end == "jsonl") && !path.ends_with(CURRENT));
+            paths.retain(|path| start.is_none() || last_seq_of(path).is_none_or(|seq| seq > origin.seq));
             paths.sort();
-            let sized = |path: PathBuf| path.metadata().map(|metadata| (path, metadata.len(), None));
+            let mut end = first;
+            let mut take = |size: u64| {
+                let start = end;
+                end = end.saturating_add(size);
+                start..end
+            };
+            let sized = |path: PathBuf| path.metadata().map(|metadata| (path, take(metadata.len()), None));
             let mut unread = paths.into_iter().map(sized).collect::<io::Result<Vec<_>>>()?;
             let path = log.dir.join(CURRENT);
-            let Segment { file, end, torn_bytes, .. } = Segment::open(&path)?;
-            unread.push((path, end, Some(file)));
+            let current = Segment::open(&path)?;
+            unread.push((path, take(current.end), Some(current.file)));
             Ok(Self {
                 line: Vec::new(),
                 place: Place::default(),
+                origin,
                 head: head.get()?,
-                torn_bytes,
-                size: unread.iter().map(|(_, size, _)| size).sum(),
-                skip: 0,
+                torn_bytes: current.torn_bytes,
+                next: first,
+                end,
+                wanted: 0..u64::MAX,
                 reader: None,
                 unread: unread.into_iter(),
             })
@@ -131,32 +174,33 @@ impl Lines {
     /// Moves to the next line, if there is one. After an error it goes on with the next file.
     pub fn advance(&mut self) -> Result<bool, Error> {
         self.line.clear();
-        loop {
+        while self.next < self.wanted.end {
             if let Some(mut reader) = self.reader.take()
                 && reader.read_until(b'\n', &mut self.line).map_err(Error::at(&self.place.file))? > 0
             {
                 self.reader = Some(reader);
                 self.place.line += 1;
+                self.next += self.line.len() as u64;
                 return Ok(true);
             }
-            let Some((file, size, opened)) = self.unread.next() else { return Ok(false) };
-            let from = self.skip.min(size);
-            self.skip -= from;
-            if from < size {
+            let Some((file, Range { start, end }, opened)) = self.unread.next() else { break };
+            let from = self.wanted.start.max(start);
+            if from < end {
                 let opened = opened.map_or_else(|| File::open(&file), Ok);
-                self.reader = Some(opened.and_then(|opened| lines_of(opened, from, size)).map_err(Error::at(&file))?);
+                let lines = opened.and_then(|opened| lines_of(opened, from - start, end - start));
+                let (reader, offset) = lines.map_err(Error::at(&file))?;
+                (self.reader, self.next) = (Some(reader), start + offset);
             }
             self.place = Place { file, line: 0 };
         }
+        Ok(false)
     }
 }
 
-/// Reads from the first line that starts at or after `from`, up to `end`.
-fn lines_of(mut file: File, from: u64, end: u64) -> io::Result<BufReader<Take<File>>> {
+/// Reads from the first line that starts at or after `from`, up to `end`. Also gives that line's offset.
+fn lines_of(mut file: File, from: u64, end: u64) -> io::Result<(BufReader<Take<File>>, u64)> {
     let start = file.seek(SeekFrom::Start(from.saturating_sub(1)))?;
     let mut reader = BufReader::with_capacity(1 << 16, file.take(end - start));
-    if from > 0 {
-        reader.skip_until(b'\n')?;
-    }
-    Ok(reader)
+    let skipped = if from > 0 { reader.skip_until(b'\n')? } else { 0 };
+    Ok((reader, start + skipped as u64))
 }

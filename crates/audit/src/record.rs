@@ -96,6 +96,24 @@ pub struct Recovery {
 }
 
 impl Record {
+    pub fn call(&self) -> Option<&Call> {
+        match self {
+            Self::Permission(Permission { call, .. }) | Self::Tool(Tool { call, .. }) => Some(call),
+            Self::Connection(connection) => Some(&connection.call),
+            Self::Recovery(_) => None,
+        }
+    }
+
+    /// When it was written.
+    pub fn time(&self) -> Timestamp {
+        match self {
+            Self::Permission(record) => record.created_at,
+            Self::Tool(record) => record.completed_at,
+            Self::Connection(record) => record.created_at,
+            Self::Recovery(record) => record.created_at,
+        }
+    }
+
     /// A further field that would repeat one of the record's own.
     pub(crate) fn clashing_field(&self) -> Option<&str> {
         const SHARED: [&str; 9] =

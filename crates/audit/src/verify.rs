@@ -8,6 +8,8 @@ use crate::{Checkpoint, Error, Log, Place};
 pub struct Verification {
     /// How many records are sound, up to the first fault.
     pub records: u64,
+    /// How many records before those were pruned.
+    pub pruned: u64,
     /// The length of a last line whose writer died. It is no fault, and the next append drops it.
     pub torn_bytes: u64,
     pub fault: Option<Fault>,
@@ -40,6 +42,12 @@ pub enum FaultKind {
     Rewritten,
     #[error("the log ends here, but a checkpoint signed record {signed}")]
     ShortOfCheckpoint { signed: u64 },
+    #[error("this does not match its signature")]
+    Unsigned,
+    #[error("this record is not in the manifest")]
+    Added,
+    #[error("these are not the records that were signed")]
+    OtherRecords,
 }
 
 impl Log {
@@ -55,27 +63,32 @@ impl Log {
 
     /// The verification, and the last sound record.
     pub(crate) fn walk(&self, checkpoints: &[Checkpoint]) -> Result<(Verification, Link), Error> {
-        let mut ahead: Vec<_> = checkpoints.iter().filter(|checkpoint| checkpoint.seq > 0).collect();
-        ahead.sort_by_key(|checkpoint| std::cmp::Reverse(checkpoint.seq));
         let mut lines = Lines::of(self)?;
-        let mut last = Link::ORIGIN;
+        let (mut last, pruned) = (lines.origin, lines.origin.seq);
+        let mut ahead: Vec<_> = checkpoints.iter().filter(|checkpoint| checkpoint.seq >= pruned).collect();
+        ahead.sort_by_key(|checkpoint| std::cmp::Reverse(checkpoint.seq));
+        let start = self.start()?;
+        lines.place = start.as_ref().map(|(place, _)| place.clone()).unwrap_or_default();
+        let forged = start.filter(|(_, start)| !start.is_intact()).map(|_| FaultKind::Unsigned);
         let kind = loop {
+            if forged.is_some() {
+                break forged;
+            }
+            let mut due = std::iter::from_fn(|| ahead.pop_if(|checkpoint| checkpoint.seq == last.seq));
+            if due.any(|checkpoint| checkpoint.hash.as_bytes() != last.hash) {
+                break Some(FaultKind::Rewritten);
+            }
             if !lines.advance()? {
                 let short = ahead.first().map(|checkpoint| FaultKind::ShortOfCheckpoint { signed: checkpoint.seq });
                 break check_end(last, lines.head).or(short);
             }
-            let link = match check_line(&lines.line, last, lines.head) {
-                Ok(link) => link,
+            match check_line(&lines.line, last, lines.head) {
+                Ok(link) => last = link,
                 Err(kind) => break Some(kind),
-            };
-            let mut due = std::iter::from_fn(|| ahead.pop_if(|checkpoint| checkpoint.seq == link.seq));
-            if due.any(|checkpoint| checkpoint.hash.as_bytes() != link.hash) {
-                break Some(FaultKind::Rewritten);
             }
-            last = link;
         };
         let fault = kind.map(|kind| Fault { place: lines.place, kind });
-        Ok((Verification { records: last.seq, torn_bytes: lines.torn_bytes, fault }, last))
+        Ok((Verification { records: last.seq - pruned, pruned, torn_bytes: lines.torn_bytes, fault }, last))
     }
 }
 

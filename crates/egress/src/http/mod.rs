@@ -4,6 +4,7 @@ mod body;
 mod client;
 mod exchange;
 mod inject;
+mod post;
 mod scrub;
 mod websocket;
 
@@ -23,6 +24,7 @@ use body::Body;
 pub use client::Clients;
 use client::Stream;
 use exchange::Exchange;
+pub use post::Poster;
 
 use crate::Denial;
 use crate::address::parse_authority;

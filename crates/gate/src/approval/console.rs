@@ -71,6 +71,19 @@ impl Drop for Notice {
     }
 }
 
+/// What an attendant says of itself.
+#[derive(Serialize, Deserialize)]
+struct Presence {
+    patience: time::Duration,
+    /// Where its page is served.
+    port: Option<u16>,
+}
+
+/// Whether a console serves its page on this port of the loopback.
+pub(crate) fn is_console_port(state: &Path, port: u16) -> bool {
+    Notice::all(&state.join(DIRECTORY), ATTENDANT).any(|presence: Presence| presence.port == Some(port))
+}
+
 /// The asking side. Without an answer in time, or if the last console closes, the request is refused.
 #[derive(Debug, Clone)]
 pub struct Console {
@@ -82,7 +95,7 @@ impl Console {
     /// `None` unless a console is open now. Where none ever was, this costs one system call.
     pub fn attended(state: &Path) -> Option<Self> {
         let directory = state.join(DIRECTORY);
-        let patience = Notice::all(&directory, ATTENDANT).max()?;
+        let patience = Notice::all(&directory, ATTENDANT).map(|presence: Presence| presence.patience).max()?;
         outside_sandbox().ok().map(|()| Self { directory, patience })
     }
 
@@ -99,7 +112,7 @@ impl Console {
         let Ok(notice) = Notice::post(&self.directory, &waiting.request.id, QUESTION, &waiting) else {
             return Answer::Missed;
         };
-        let is_attended = || Notice::all::<time::Duration>(&self.directory, ATTENDANT).next().is_some();
+        let is_attended = || Notice::all::<Presence>(&self.directory, ATTENDANT).next().is_some();
         while notice.path.exists() && !ended.load(Ordering::Relaxed) && is_attended() {
             let Some(left) = self.patience.checked_sub(started.elapsed()) else { break };
             std::thread::sleep(GLANCE.min(left));
@@ -138,12 +151,21 @@ pub struct Attendant {
 impl Attendant {
     /// Makes each ask wait for at most `patience`.
     pub fn open(state: &Path, patience: time::Duration) -> Result<Self, Error> {
+        Self::announce(state, Presence { patience, port: None })
+    }
+
+    /// The same, for one that listens on a port. No sandbox can connect to it, whatever was granted.
+    pub fn serving(state: &Path, patience: time::Duration, port: u16) -> Result<Self, Error> {
+        Self::announce(state, Presence { patience, port: Some(port) })
+    }
+
+    fn announce(state: &Path, presence: Presence) -> Result<Self, Error> {
         outside_sandbox()?;
         let directory = state.join(DIRECTORY);
         DirBuilder::new().recursive(true).mode(0o700).create(&directory).map_err(Error::io("create", &directory))?;
         let is_left_over = |path: &PathBuf| path.extension() != Some(DRAFT.as_ref()) && Notice::open(path).is_none();
         Notice::paths(&directory).filter(is_left_over).for_each(|path| drop(fs::remove_file(path)));
-        let presence = Notice::post(&directory, &fresh_id(), ATTENDANT, &patience);
+        let presence = Notice::post(&directory, &fresh_id(), ATTENDANT, &presence);
         Ok(Self { _presence: presence.map_err(Error::io("write in", &directory))?, directory })
     }
 

@@ -15,6 +15,7 @@ use toprope_policy::permit::Permit;
 use toprope_policy::{Approval, Boundary, Decision, Request};
 use toprope_secrets::redact;
 
+pub(crate) use console::is_console_port;
 pub use console::{Attendant, Console, Waiting};
 pub(crate) use ledger::{InForce, Ledger};
 pub use ledger::{StoredGrant, Term, grants, revoke};
@@ -175,12 +176,23 @@ pub(crate) fn outside_sandbox() -> Result<(), Error> {
 }
 
 /// Records something that a person did to toprope itself.
-pub(crate) fn record_by_person(
+pub fn record_by_person(
     state: &Path,
     tool: &str,
     session: Option<&str>,
     allowed: bool,
     reason: String,
+) -> Result<(), Error> {
+    record_by_person_with(state, tool, session, allowed, reason, Fields::new())
+}
+
+fn record_by_person_with(
+    state: &Path,
+    tool: &str,
+    session: Option<&str>,
+    allowed: bool,
+    reason: String,
+    mut extra: Fields,
 ) -> Result<(), Error> {
     let id = fresh_id();
     let call = Call {
@@ -190,7 +202,7 @@ pub(crate) fn record_by_person(
         tool_name: tool.to_owned(),
     };
     let decision = if allowed { "allow" } else { "deny" }.to_owned();
-    let extra = Fields::from_iter([("approver".to_owned(), person().into())]);
+    extra.insert("approver".to_owned(), person().into());
     let record = Permission { call, mode: "ask".into(), decision, reason, created_at: Timestamp::now(), extra };
     Log::open(state)?.append_synced(&Record::Permission(record))?;
     Ok(())

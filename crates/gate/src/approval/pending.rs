@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use toprope_audit::Timestamp;
 
 use super::ledger::{HOUR, is_within};
-use super::{Duration, Ledger, Question, fresh_id, outside_sandbox, person, record_by_person};
+use super::{Duration, Ledger, Question, fresh_id, outside_sandbox, person, record_by_person, record_by_person_with};
 use crate::Error;
 use crate::store::Stored;
 
@@ -66,13 +67,16 @@ pub fn approve(state: &Path, id: &str, duration: Duration) -> Result<Pending, Er
 /// Turns a waiting request down.
 pub fn deny(state: &Path, id: &str) -> Result<Pending, Error> {
     answer(state, id, |question| {
-        record_by_person(
-            state,
-            "toprope.deny",
-            question.session.as_deref(),
-            false,
-            format!("denied {id}: {}", question.request),
-        )
+        // These keep `policy suggest` from proposing what was turned down.
+        let permits: Vec<_> = question.approvals.iter().filter_map(|approval| approval.remember.as_ref()).collect();
+        let extra = [
+            ("workspace", json!(question.workspace)),
+            ("permits", json!(permits)),
+            ("request", json!(question.request)),
+        ];
+        let extra = extra.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+        let reason = format!("denied {id}: {}", question.request);
+        record_by_person_with(state, "toprope.deny", question.session.as_deref(), false, reason, extra)
     })
 }
 

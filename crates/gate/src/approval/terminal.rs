@@ -71,8 +71,7 @@ impl Terminal {
         rustix::io::ioctl_fionbio(&self.0, true)?;
         let mut line = [0; 4096];
         for _ in (0..600).take_while(|_| !ended.load(Ordering::Relaxed)) {
-            let tenth = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-            let _ = rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&tenth));
+            self.has_input();
             let Ok(length) = self.0.read(&mut line) else { continue };
             let typed = String::from_utf8_lossy(&line[..length]).to_lowercase();
             return Ok(match typed.split_whitespace().collect::<Vec<_>>()[..] {
@@ -89,7 +88,7 @@ impl Terminal {
         writeln!(self.0).map(|()| Answer::Cancel)
     }
 
-    fn converse(&mut self, question: &Question) -> io::Result<Answer> {
+    fn converse(&mut self, question: &Question, is_open: &dyn Fn() -> bool) -> io::Result<Answer> {
         let is_offered =
             |answer: &Answer| !matches!(answer, Answer::Allow(duration) if question.offers(*duration).is_err());
         let offered: Vec<_> = ANSWERS.into_iter().filter(|(_, answer)| is_offered(answer)).collect();
@@ -102,6 +101,11 @@ impl Terminal {
         }
         loop {
             write!(self.0, "Allow? {} (default: deny) ", choices.join(", "))?;
+            while !self.has_input() {
+                if !is_open() {
+                    return writeln!(self.0).map(|()| Answer::Missed);
+                }
+            }
             let mut line = [0; 4096];
             let length = self.0.read(&mut line)?;
             if line[..length].last() != Some(&b'\n') {
@@ -119,14 +123,15 @@ impl Terminal {
             }
         }
     }
-}
 
-impl Approver for Terminal {
-    fn name(&self) -> String {
-        person()
+    /// Waits a tenth of a second for a line, or for the terminal to hang up.
+    fn has_input(&self) -> bool {
+        let tenth = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+        rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&tenth)).is_ok_and(|ready| ready > 0)
     }
 
-    fn ask(&mut self, question: &Question) -> Answer {
+    /// Asks, and takes the question back as missed once it is no longer open.
+    pub fn ask_while(&mut self, question: &Question, is_open: &dyn Fn() -> bool) -> Answer {
         let Ok(before) = termios::tcgetattr(&self.0) else { return Answer::Cancel };
         // Ctrl-C ends the line instead of the process, so that the refusal is recorded.
         let mut modes = before.clone();
@@ -136,8 +141,18 @@ impl Approver for Terminal {
         // Flushing drops what was typed ahead, which is no answer to this question.
         let answer = termios::tcsetattr(&self.0, OptionalActions::Flush, &modes)
             .map_err(io::Error::from)
-            .and_then(|()| self.converse(question));
+            .and_then(|()| self.converse(question, is_open));
         let restored = termios::tcsetattr(&self.0, OptionalActions::Now, &before);
         answer.ok().filter(|_| restored.is_ok()).unwrap_or(Answer::Cancel)
+    }
+}
+
+impl Approver for Terminal {
+    fn name(&self) -> String {
+        person()
+    }
+
+    fn ask(&mut self, question: &Question) -> Answer {
+        self.ask_while(question, &|| true)
     }
 }

@@ -55,7 +55,11 @@ impl Held {
             decision: "allow".into(),
             reason: format!("approved {}: changes to protected files by {}", self.id, self.command),
             created_at: started,
-            extra: crate::trail::own_action([("approver", json!(person())), ("paths", json!(paths))]),
+            extra: crate::trail::own_action([
+                ("approver", json!(person())),
+                ("paths", json!(paths)),
+                ("workspace", json!(self.workspace().to_string_lossy())),
+            ]),
         }))?;
 
         let applied =

@@ -60,6 +60,14 @@ impl Asker {
         self.stopped.store(true, Ordering::Relaxed);
     }
 
+    /// A command that reached the console could try to answer its own questions.
+    pub fn spare_console(&self, port: u16) -> Result<(), Denial> {
+        if !approval::is_console_port(&self.state, port) {
+            return Ok(());
+        }
+        Err(Denial { rule: "hard:console".into(), reason: "that port is toprope's own console".into(), remedy: None })
+    }
+
     pub fn connection(&self, origin: &Origin, objection: &Objection) -> Result<(), Denial> {
         let target = origin.to_string();
         let can_remember = objection.unlisted && self.request.influenced_by.is_empty();

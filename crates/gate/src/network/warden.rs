@@ -71,6 +71,10 @@ impl egress::Warden for Warden {
     fn admit(&self, origin: &Origin) -> Result<Pass, Denial> {
         carries_no_secret([origin.to_string().as_str()])?;
         let route = self.route(origin);
+        // Any name that may be private may lead to the loopback.
+        if route.private || origin.is_loopback() {
+            self.asker.spare_console(origin.port())?;
+        }
         route.objection.iter().try_for_each(|objection| self.asker.connection(origin, objection))?;
         Ok(Pass { private: route.private, opened: route.opened })
     }
@@ -125,6 +129,10 @@ impl egress::Warden for Warden {
         if let Some(bridge) = self.ssh.as_ref().filter(|bridge| event.target == format!("localhost:{}", bridge.port)) {
             bridge.start(&self.own);
             return Ok(());
+        }
+        let host_port = event.target.strip_prefix("localhost:").and_then(|port| port.parse().ok());
+        if let (Some(port), Stage::Allowed) = (host_port, event.stage) {
+            self.asker.spare_console(port)?;
         }
         let origin = excerpt(event.target);
         let mut record = Connection {

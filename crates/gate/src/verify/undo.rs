@@ -98,7 +98,10 @@ impl Gate {
             decision: "allow".into(),
             reason: reason.into(),
             created_at: started,
-            extra: crate::trail::own_action([("request", json!(excerpt(&request)))]),
+            extra: crate::trail::own_action([
+                ("request", json!(excerpt(&request))),
+                ("workspace", json!(self.policy.workspace().to_string_lossy())),
+            ]),
         }))?;
         let result = history.undo(self.run_info(&call, &request), on_conflict);
         let (error, details) = match &result {

@@ -1,5 +1,7 @@
 //! `toprope approvals`, `approve` and `deny`: requests that came when nobody could be asked.
 
+mod watch;
+
 use std::io;
 use std::process::ExitCode;
 
@@ -13,6 +15,31 @@ pub struct ListArgs {
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
+    /// Stay, and answer asks as they come
+    #[arg(long, conflicts_with = "json")]
+    watch: bool,
+    #[command(flatten)]
+    patience: Patience,
+}
+
+// A doc comment here would replace the command's own help.
+#[derive(clap::Args)]
+pub struct Patience {
+    /// How long an ask waits for your answer before it is refused [default: 90s]
+    #[arg(long, value_name = "DURATION", value_parser = wait)]
+    wait: Option<std::time::Duration>,
+}
+
+impl Patience {
+    /// The default ends before agents' usual two minutes for a command do.
+    pub fn wait(&self) -> std::time::Duration {
+        self.wait.unwrap_or(std::time::Duration::from_secs(90))
+    }
+}
+
+fn wait(text: &str) -> Result<std::time::Duration, &'static str> {
+    let wait = humantime::parse_duration(text).ok().filter(|wait| (1..=86_400).contains(&wait.as_secs()));
+    wait.ok_or("give a time from 1s to 24h")
 }
 
 #[derive(clap::Args)]
@@ -42,6 +69,9 @@ fn show(heading: &str, request: &Pending) -> io::Result<()> {
 }
 
 pub fn list(args: ListArgs) -> Outcome {
+    if args.watch {
+        return watch::main(&user_dirs()?.state, args.patience.wait());
+    }
     let waiting = approval::pending(&user_dirs()?.state)?;
     let changes = held::waiting(&user_dirs()?.state)?;
     if waiting.is_empty() && changes.is_empty() && !args.json {
