@@ -1,6 +1,6 @@
 // Diffs, and taking them back.
 
-import { api, button, choose, count, el, fill, list, toast } from "./base.js";
+import { api, button, choose, count, el, fill, list, short, toast } from "./base.js";
 
 const OMITTED = {
   binary: "Binary content is not shown.",
@@ -59,7 +59,7 @@ export function diff(files, whole) {
 export function changes(runs) {
   const box = el("div", el("p.soft", "Reading the changes…"));
   api("diff", { runs }).then(
-    ({ files, uncovered }) => fill(box, diff(files), uncovered.length && el("div.caveat", "Undo does not cover:", list(uncovered))),
+    ({ files, uncovered }) => fill(box, diff(files), uncovered.length && el("div.caveat", "Undo does not cover:", list(uncovered.map(short)))),
     (error) => fill(box, el("p.soft", error.message)));
   return box;
 }
@@ -67,14 +67,14 @@ export function changes(runs) {
 async function undo(runs, verb) {
   let result = await api("undo", { runs, conflicts: "stop" });
   if (result.conflicts) {
-    const body = [el("p", "Nothing was changed yet. These paths differ from how the run left them:"), list(result.conflicts)];
+    const body = [el("p", "Nothing was changed yet. These paths differ from how the run left them:"), list(result.conflicts.map(short))];
     const choices = [[".danger", "Overwrite them too", "overwrite"], [".primary", "Leave them, undo the rest", "skip"]];
     const conflicts = await choose("Changed since", body, choices);
     if (!conflicts) return;
     result = await api("undo", { runs, conflicts });
   }
   const { id, restored, removed, left, conflicts = [] } = result;
-  if (conflicts.length || left.length) await choose("Left as they were", list(left ?? conflicts), [], "Close");
+  if (conflicts.length || left?.length) await choose("Left as they were", list((left ?? conflicts).map(short)), [], "Close");
   if (!restored && !removed) return toast("Nothing was changed.");
   const back = () => undo({ workspace: runs.workspace, session: id, call: id }, verb === "Undone" ? "Redone" : "Undone");
   toast(`${verb}: ${restored} restored, ${removed} removed.`, { action: button("", verb === "Undone" ? "Redo" : "Undo again", back) });
