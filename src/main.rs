@@ -6,6 +6,9 @@ mod check;
 mod export;
 mod grants;
 mod held;
+mod hook;
+mod hosts;
+mod init;
 mod log;
 mod manual;
 mod options;
@@ -34,6 +37,12 @@ struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
+    /// Put Claude Code, Codex, Gemini CLI or opencode under toprope
+    Init(init::Args),
+    /// Judge one event of an agent; `init` makes the agent call this
+    Hook(hook::Args),
+    /// Run the command of a ticket that `hook` issued
+    Launch(hook::launch::Args),
     /// Judge a command, and run it contained
     Run(Box<run::Args>),
     /// Decide a request without running it: exit 0 for allow, 3 for ask, 4 for deny
@@ -74,6 +83,9 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Init(args) => init::main(args),
+        Command::Hook(args) => hook::main(args),
+        Command::Launch(args) => hook::launch::main(args),
         Command::Run(args) => run::main(*args),
         Command::Check(args) => check::main(*args),
         Command::Session(args) => session::main(args),

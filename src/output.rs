@@ -46,6 +46,16 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// What `report` would say, not yet redacted or escaped.
+    pub fn lines(&self) -> Vec<String> {
+        match self {
+            Self::Invalid(message) => vec![message.clone()],
+            Self::Policy(diagnostic) => vec![diagnostic.to_string()],
+            Self::Refused(refusal) => refusal.lines(),
+            Self::Closed => Vec::new(),
+        }
+    }
+
     /// Explains the failure, and gives its exit status.
     pub fn report(self) -> ExitCode {
         match self {

@@ -6,4 +6,5 @@
 mod common;
 
 mod control;
+mod hooks;
 mod stage;

@@ -142,7 +142,7 @@ fn untrusted_influence_outranks_allow_rules() {
 #[test]
 fn tools_are_matched_by_name_with_wildcards() {
     let desk = Desk::new(
-        "[rules]\nallow = ['mcp__db', 'Skill(notes)']\nask = ['Task(Deploy*)']\ndeny = ['mcp__db__drop_*', 'mcp__db__query:*DROP *']",
+        "[rules]\nallow = ['mcp__db', 'Lookup(notes)']\nask = ['Task(Deploy*)']\ndeny = ['mcp__db__drop_*', 'mcp__db__query:*DROP *']",
     );
     desk.requests(
         &[],
@@ -152,8 +152,9 @@ fn tools_are_matched_by_name_with_wildcards() {
             (DENY, tool("mcp__db__drop_table", json!({}))),
             (DENY, tool("MCP__DB__Drop_Table", json!({}))),
             (ASK, tool("mcp__dbx__query", json!({}))),
-            (ALLOW, tool("Skill", json!({"skill": "notes", "args": "x"}))),
-            (ASK, tool("Skill", json!({"skill": "other", "args": "notes"}))),
+            (ALLOW, tool("Skill", json!({"skill": "notes"}))),
+            (ALLOW, tool("Lookup", json!({"query": "notes", "args": "x"}))),
+            (ASK, tool("Lookup", json!({"query": "other", "args": "notes"}))),
             (ASK, tool("agent", json!({"subagent_type": "Deployer"}))),
             (ALLOW, tool("Task", json!({"subagent_type": "Explore"}))),
             (ALLOW, tool("todo_write", json!({}))),

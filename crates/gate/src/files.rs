@@ -13,6 +13,11 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     toprope_git::file::read(path, LIMIT as usize)
 }
 
+/// The text of a regular file of at most 4 MiB.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    read(path).and_then(text)
+}
+
 pub fn bounded(input: impl Read) -> io::Result<Vec<u8>> {
     let mut content = Vec::with_capacity(4096);
     if input.take(LIMIT + 1).read_to_end(&mut content)? as u64 > LIMIT {

@@ -17,7 +17,7 @@ use crate::{Error, Options};
 
 /// Decides and authorises the requests of one workspace.
 pub struct Gate {
-    options: Options,
+    pub(crate) options: Options,
     /// The directory that the options' paths start from.
     current: PathBuf,
     piped: Option<String>,
@@ -55,7 +55,7 @@ impl Gate {
         Self::load(options, current, piped)
     }
 
-    fn load(options: Options, current: PathBuf, piped: Option<String>) -> Result<Self, Error> {
+    pub(crate) fn load(options: Options, current: PathBuf, piped: Option<String>) -> Result<Self, Error> {
         let Setup { policy, policy_hash, machine, cwd, project, mut sources } =
             Setup::new(&options, &current, piped.as_deref())?;
         crate::secrets::learn(&policy, &machine.search_path);

@@ -33,12 +33,22 @@ pub struct Options {
     pub dirs: Option<UserDirs>,
     /// In place of `PATH`.
     pub search_path: Option<OsString>,
+    /// The agent whose hook or launcher opens the gate.
+    pub agent: Option<crate::hooked::Setting>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let managed = "/etc/toprope/policy.toml".into();
-        Self { workspace: None, policy: None, overrides: Overrides::default(), managed, dirs: None, search_path: None }
+        Self {
+            workspace: None,
+            policy: None,
+            overrides: Overrides::default(),
+            managed,
+            dirs: None,
+            search_path: None,
+            agent: None,
+        }
     }
 }
 
@@ -172,6 +182,7 @@ impl Setup {
             *path = dirs.absolute(path, current);
         }
         policy.add_overrides(&overrides, &machine)?;
+        options.agent.iter().for_each(|agent| policy.limit(&agent.limits, &machine));
         machine.distrust(policy.writable());
         let cwd = if beneath(current, &workspace).is_some() { current.to_owned() } else { workspace };
         Ok(Self { policy, policy_hash, machine, cwd, project, sources })

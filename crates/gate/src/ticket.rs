@@ -85,6 +85,9 @@ impl Gate {
             }
             (_, Some(line)) => {
                 let (name, program) = search.shell().ok_or_else(|| Refusal::NotFound("bash".into()))?;
+                let prelude =
+                    self.agent().filter(|_| name == "bash" && self.guest.is_none()).map_or("", |agent| agent.prelude());
+                let line = &*format!("{prelude}{line}");
                 // Without `--`, the shell would take a line that starts with `-` or `+` for its own options.
                 let separator = line.starts_with(['-', '+']).then_some("--");
                 (program, [name, "-c"].into_iter().chain(separator).chain([line]).map(OsString::from).collect())

@@ -19,7 +19,7 @@ use crate::run::{Header, LOG, Record, RunInfo, RunKey, Scope, Summary};
 use crate::seal::{Ending, Sealer};
 use crate::store::{Blob, Saver, Store};
 use crate::tree::Tree;
-use crate::{Settings, format, retention};
+use crate::{Parked, Settings, format, retention};
 
 /// Records one run. Open it before the run, hand it to the broker through `fork`, and seal it afterwards.
 ///
@@ -189,6 +189,12 @@ impl Recorder {
         // The run is safely recorded. If old ones cannot be cleared away now, a later run tries again.
         let _ = retention::account(&self.store, &self.settings, self.key);
         Ok(summary)
+    }
+
+    /// Sets the record aside, for changes that another program will make. `None` if it has nothing in it.
+    pub fn park(self) -> Result<Option<Parked>> {
+        let parked = self.log.as_ref().map(|_| Parked::new(&self.store, self.key));
+        parked.transpose().saving(&self.header.info.workspace)
     }
 
     /// Whether changes to `path` are recorded.

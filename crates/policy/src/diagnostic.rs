@@ -80,7 +80,10 @@ impl Place {
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.source.path.display(), self.line())
+        match self.source.text.as_str() {
+            "" => write!(f, "{}", self.source.path.display()),
+            _ => write!(f, "{}:{}", self.source.path.display(), self.line()),
+        }
     }
 }
 

@@ -190,6 +190,10 @@ impl Request {
             Action::Net => format!("net.request {}", self.urls().join(" ")),
             Action::Tool { name, input } => match Tool::named(name).and_then(|tool| tool.argument(input)) {
                 Some(argument) => format!("{name} {argument}"),
+                None if name == crate::tool::PATCH => {
+                    let files = crate::tool::patched(input["patch"].as_str().unwrap_or_default());
+                    format!("{name} {}", crate::rule::quoted(files.iter().map(|(path, _)| path)))
+                }
                 None => format!("{name} {input}"),
             },
             Action::PolicyChange => "policy.change".into(),

@@ -81,3 +81,25 @@ impl Tool {
         wrong.or(self.keys().first().filter(|_| !optional && self.argument(input).is_none())).copied()
     }
 }
+
+/// Whether a tool of this name acts only on the conversation.
+pub fn is_conversational(name: &str) -> bool {
+    crate::list::entries(include_str!("../data/tools.txt")).any(|(_, known)| known.eq_ignore_ascii_case(name))
+}
+
+/// The tool that changes several files by one patch, which is in `input.patch`.
+pub const PATCH: &str = "apply_patch";
+
+/// Each file that a patch names, and whether it goes away. A line that only looks like a header counts too.
+pub(crate) fn patched(patch: &str) -> Vec<(&str, bool)> {
+    let mut files: Vec<(&str, bool)> = Vec::new();
+    for (verb, path) in patch.lines().filter_map(|line| line.trim().strip_prefix("***")?.split_once(':')) {
+        match (verb.trim(), files.last_mut()) {
+            ("Move to", Some((_, moved))) => *moved = true,
+            ("Add File" | "Update File" | "Delete File" | "Move to", _) => {}
+            _ => continue,
+        }
+        files.push((path.trim(), verb.trim() == "Delete File"));
+    }
+    files
+}

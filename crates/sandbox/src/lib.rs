@@ -36,6 +36,7 @@ pub use outcome::{Ending, Held, Masked, Outcome, Preview, Version, VersionKind};
 pub use refusal::Refusal;
 pub use surroundings::{Shown, Surroundings};
 pub use view::Fixture;
+pub use view::scan::finds;
 
 /// A command to run in the jail.
 #[derive(Debug, Clone, Copy)]

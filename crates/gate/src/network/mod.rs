@@ -85,7 +85,8 @@ impl<'a> Supply<'a> {
             access: access.clone(),
             secrets,
             indexes: Indexes::new(dirs.clone(), programs.clone()),
-            asker: Asker::new(authorized, launch, execution.foreground),
+            // An agent draws on its terminal, and may type there too.
+            asker: Asker::new(authorized, launch, execution.foreground && gate.agent().is_none()),
             ssh,
             log: authorized.log.clone(),
             call: authorized.call.clone(),

@@ -1,8 +1,10 @@
 //! The last step of the path: keep what a run changed, or take it back.
 
 mod clauses;
+mod turn;
 mod undo;
 
+pub use turn::TURN_CONTRACT;
 pub(crate) use undo::outcome;
 
 use std::collections::BTreeMap;
@@ -96,6 +98,7 @@ struct Subject {
     since: SystemTime,
     /// The IDs that the checks run under. The selector covers them, so a rollback does too.
     call: Call,
+    rolls_back: bool,
 }
 
 impl Gate {
@@ -120,7 +123,8 @@ impl Gate {
             return (checks.say)("interrupted, so the changes are not verified; `toprope undo` takes them back");
         }
         let selector = Selector { session: Some(call.session_id.clone()), ..Selector::call(&call.tool_call_id) };
-        let verification = self.hold_to(terms, &Subject { selector, since: terms.taken, call }, checks);
+        let verification =
+            self.hold_to(terms, &Subject { selector, since: terms.taken, call, rolls_back: true }, checks);
         if !verification.passed {
             report.exit_status = FAILED;
             report.held_id.take_if(|id| verification.dropped.contains(id));
@@ -163,7 +167,7 @@ impl Gate {
             tool_call_id: or_own(&selector.call),
             tool_name: String::new(),
         };
-        Ok(self.hold_to(terms, &Subject { selector, since: UNIX_EPOCH, call }, checks))
+        Ok(self.hold_to(terms, &Subject { selector, since: UNIX_EPOCH, call, rolls_back: true }, checks))
     }
 
     fn hold_to(&mut self, terms: &Terms, subject: &Subject, checks: Checks) -> Verification {
@@ -172,12 +176,11 @@ impl Gate {
         let judged = self.judge_clauses(&terms.contract, subject, checks, &mut result);
         result.errors.extend(judged.err().map(|error| format!("it cannot be checked: {error}")));
         result.passed = result.breaches.is_empty() && result.errors.is_empty();
-        if !result.passed
-            && let Err(error) = self.roll_back(subject, &mut result)
-        {
+        let rolls_back = subject.rolls_back && !result.passed;
+        if rolls_back && let Err(error) = self.roll_back(subject, &mut result) {
             result.errors.push(format!("the changes are not rolled back: {error}"));
         }
-        if !result.passed {
+        if rolls_back {
             let (state, workspace) = (&self.policy.dirs().state, self.policy.workspace());
             match crate::held::discard(state, workspace, &subject.selector, subject.since) {
                 Ok(dropped) => result.dropped = dropped,

@@ -1,5 +1,6 @@
 //! The layers of policy, merged.
 
+mod agent;
 mod boundary;
 mod describe;
 pub mod file;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use toprope_shell::Catalogue;
 
+pub use agent::{AgentLimits, AgentRule};
 pub use boundary::BoundaryOverrides;
 pub(crate) use boundary::When;
 pub(crate) use describe::toml_string;

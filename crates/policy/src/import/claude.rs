@@ -114,7 +114,7 @@ impl Import {
 }
 
 /// In the user's own settings, `/a` starts from the directory of that file.
-fn from_user_settings(rule: String) -> String {
+pub fn from_user_settings(rule: String) -> String {
     let is_file_tool = |tool| {
         matches!(
             Tool::named(tool),

@@ -9,6 +9,8 @@ mod gemini;
 use std::fmt;
 use std::path::Path;
 
+pub use claude::from_user_settings;
+
 use crate::config::toml_string;
 use crate::diagnostic::{Diagnostic, Source};
 use crate::rule::{Anchors, Parts};
@@ -48,6 +50,12 @@ impl Import {
     /// What did not carry over, or changed its meaning on the way.
     pub fn losses(&self) -> &[String] {
         &self.losses
+    }
+
+    /// The deny and ask rules that carried over.
+    pub fn restrictions(&self) -> impl Iterator<Item = (Verdict, &str)> {
+        let of = |verdict: Verdict| self.rules[verdict as usize].iter().map(move |rule| (verdict, rule.as_str()));
+        of(Verdict::Deny).chain(of(Verdict::Ask))
     }
 
     fn lose(&mut self, what: impl Into<String>) {

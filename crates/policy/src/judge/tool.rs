@@ -10,12 +10,16 @@ use super::command::Cover;
 use super::file::Use;
 use super::ruling::{Ruling, label};
 use crate::decision::{EffectKind, Undo};
+use crate::grant::normalised;
 use crate::permit::{Operation, Permit};
 use crate::rule::Via;
-use crate::tool::Tool;
+use crate::tool::{self, Tool};
 
 impl<'a> Judge<'a> {
     pub(super) fn tool(&mut self, name: &str, input: &Value) -> Option<Cover<'a>> {
+        if name == tool::PATCH && self.patch(input) {
+            return None;
+        }
         let Some(tool) = Tool::named(name) else { return self.by_name(name.trim(), input, None) };
         let via = Via::Tool(tool);
         match tool {
@@ -47,6 +51,22 @@ impl<'a> Judge<'a> {
         None
     }
 
+    /// Judges the files of a patch, and says whether that settles it.
+    fn patch(&mut self, input: &Value) -> bool {
+        let files = tool::patched(input["patch"].as_str().unwrap_or_default());
+        for (path, goes) in &files {
+            // Agents take `~` for a name, and drop `..` before they follow links.
+            let path = normalised(&self.cwd.join(path));
+            let access = if *goes { Access::Delete } else { Access::Write };
+            self.file(&path, Use::new(access, Via::Tool(Tool::Edit)), None);
+            if *goes {
+                // A move brings the content to another name.
+                self.file(&path, Use::new(Access::Read, Via::Tool(Tool::Read)), None);
+            }
+        }
+        !files.is_empty() && self.restriction(|set| set.tool(tool::PATCH, input, self.actor)).is_none()
+    }
+
     fn by_name(&mut self, name: &str, input: &Value, tool: Option<Tool>) -> Option<Cover<'a>> {
         let key = name.to_lowercase();
         let granted = || {
@@ -55,19 +75,20 @@ impl<'a> Judge<'a> {
         };
         let ruled = self.restriction(|set| set.tool(&key, input, self.actor)).or_else(granted);
         let cover = ruled.clone().map(|ruling| Cover { ruling, pattern: None, settles: true });
+        let is_open = tool.is_none() && !tool::is_conversational(name);
         let (kind, ruling) = match tool {
             Some(Tool::Search) => {
                 (EffectKind::Network, ruled.unwrap_or_else(|| self.by_mode("it sends a query to a search service")))
             }
             // A subagent's own calls are judged one by one.
-            Some(_) => (EffectKind::Tool, ruled.unwrap_or_else(|| self.read_only())),
-            None => (EffectKind::Tool, ruled.unwrap_or_else(|| self.by_mode("no sandbox contains this tool"))),
+            _ if !is_open => (EffectKind::Tool, ruled.unwrap_or_else(|| self.read_only())),
+            _ => (EffectKind::Tool, ruled.unwrap_or_else(|| self.by_mode("no sandbox contains this tool"))),
         };
         let ruling = match ruling.can_remember {
             true => ruling.remedy(|| format!("add `{name}` to `allow` under [rules]")),
             false => ruling,
         };
-        self.record(kind, name.to_owned(), tool.is_none(), ruling, |_| {
+        self.record(kind, name.to_owned(), is_open, ruling, |_| {
             (
                 label(EffectKind::Tool, name),
                 Undo::Impossible,

@@ -6,7 +6,7 @@ pub mod git_credentials;
 mod kept;
 mod locations;
 pub mod mount;
-mod scan;
+pub mod scan;
 mod settings;
 mod shared;
 mod toolchains;

@@ -1,0 +1,148 @@
+//! Gemini CLI.
+
+use std::path::Path;
+
+use regex_lite::Regex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use toprope_gate::Verdict;
+use toprope_gate::policy::diagnostic::Source;
+use toprope_gate::policy::{AgentLimits, AgentRule, quoted};
+
+use super::settings::{Part, Piece};
+use super::{Host, OwnPlace, files_in, read_optional, read_settings, unreadable};
+use crate::output::Failure;
+
+pub const SETTINGS: &str = "settings.json";
+pub const POLICY: &str = "policies/toprope.toml";
+const EVENTS: [&str; 5] = ["BeforeTool", "AfterAgent", "AfterTool", "BeforeAgent", "SessionEnd"];
+const SHELL: &str = "run_shell_command";
+
+pub fn pieces(dir: &Path, managed: bool, binary: &Path) -> Vec<Piece> {
+    let launcher = json!(quoted([&binary.to_string_lossy(), "launch"]));
+    let rule = |tool: &str, rest: &str| format!("\n[[rule]]\ntoolName = {tool}\n{rest}\n");
+    let (shell, modes) = (json!(SHELL).to_string(), r#"modes = ["default", "autoEdit", "yolo"]"#);
+    let mut policy =
+        "# Written by `toprope init`. toprope's hook has judged these calls. Plan mode stays as it is.\n".to_owned();
+    policy += &rule(&shell, &format!("commandPrefix = {launcher}\ndecision = \"allow\"\npriority = 999\n{modes}"));
+    policy += &match managed {
+        // A workspace can still disable a hook by name. Then no command runs at all.
+        true => {
+            rule(&shell, "decision = \"deny\"\npriority = 998\ndenyMessage = \"Commands run only through toprope.\"")
+        }
+        false => rule(r#"["write_file", "replace"]"#, &format!("decision = \"allow\"\npriority = 0\n{modes}")),
+    };
+    let part = Part::Hooks { hooks: Host::Gemini.hooks(binary, &EVENTS), switch: managed.then_some("hooksConfig") };
+    vec![Piece { path: dir.join(SETTINGS), part }, Piece::whole(dir.join(POLICY), policy)]
+}
+
+#[derive(Deserialize)]
+struct Policy {
+    #[serde(default)]
+    rule: Vec<Rule>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Rule {
+    tool_name: Value,
+    mcp_name: Option<String>,
+    command_prefix: Value,
+    command_regex: Option<String>,
+    args_pattern: Option<String>,
+    decision: String,
+    priority: f64,
+    modes: Option<Vec<String>>,
+    subagent: Option<String>,
+    interactive: Option<bool>,
+}
+
+/// One string, or a list of them.
+fn names(value: &Value) -> impl Iterator<Item = &str> {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().filter_map(Value::as_str)
+}
+
+impl Rule {
+    fn verdict(&self) -> Verdict {
+        match &*self.decision {
+            "allow" => Verdict::Allow,
+            "deny" => Verdict::Deny,
+            _ => Verdict::Ask,
+        }
+    }
+
+    /// An event says neither the mode nor who is there, so an allow that depends on them lifts nothing.
+    fn is_about_commands(&self) -> bool {
+        let in_default = self.modes.as_ref().is_none_or(|modes| modes.iter().any(|mode| mode == "default"));
+        let holds = match self.verdict() {
+            Verdict::Allow => in_default && self.subagent.is_none() && self.interactive.is_none(),
+            _ => self.modes.as_ref().is_none_or(|modes| modes.iter().any(|mode| mode != "plan")),
+        };
+        let named = self.tool_name.is_null() || names(&self.tool_name).any(|name| name == SHELL || name == "*");
+        holds && named && self.mcp_name.is_none()
+    }
+
+    /// The part of the rule that matches a command.
+    fn matching(&self, command: &str) -> Result<Option<String>, regex_lite::Error> {
+        if !self.command_prefix.is_null() {
+            let starts = |prefix: &&str| {
+                let rest = command.strip_prefix(prefix.trim_end());
+                rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(char::is_whitespace))
+            };
+            return Ok(names(&self.command_prefix).find(starts).map(str::to_owned));
+        }
+        let (pattern, written) = match (&self.command_regex, &self.args_pattern) {
+            (Some(written), _) => (format!("\"command\":\"(?:{written})"), written),
+            (None, Some(written)) => (written.clone(), written),
+            (None, None) => return Ok(Some(SHELL.into())),
+        };
+        Ok(Regex::new(&pattern)?.is_match(&json!({"command": command}).to_string()).then(|| written.clone()))
+    }
+}
+
+/// For each command of the line, the rule with the highest priority, if that one denies or asks.
+pub fn rules(dir: &Path, root: &Path, home: &Path, line: &str) -> Result<Vec<AgentRule>, Failure> {
+    let mut all = Vec::new();
+    for (tier, dir) in [dir, Host::Gemini.managed_dir()].into_iter().enumerate() {
+        for path in files_in(&dir.join("policies"), "toml").into_iter().filter(|path| !path.ends_with(POLICY)) {
+            let policy: Policy = Source::new(&path, &read_optional(&path)?.unwrap_or_default()).toml()?;
+            all.extend(policy.rule.into_iter().map(|rule| (tier, rule, path.clone())));
+        }
+    }
+    for path in [dir, &root.join(".gemini"), Host::Gemini.managed_dir()].map(|dir| dir.join(SETTINGS)) {
+        for entry in names(&read_settings::<Value>(&path)?["tools"]["exclude"]) {
+            let Some((SHELL | "ShellTool", rest)) = entry.split_once('(') else { continue };
+            let command_prefix = rest.trim_end_matches(')').into();
+            all.push((2, Rule { command_prefix, decision: "deny".into(), ..Rule::default() }, path.clone()));
+        }
+    }
+    all.retain(|(_, rule, _)| rule.is_about_commands());
+    if all.iter().all(|(_, rule, _)| rule.verdict() == Verdict::Allow) {
+        return Ok(Vec::new());
+    }
+    all.sort_by(|(a_tier, a, _), (b_tier, b, _)| {
+        b_tier.cmp(a_tier).then(b.priority.total_cmp(&a.priority)).then(b.verdict().cmp(&a.verdict()))
+    });
+    let mut found = Vec::new();
+    for command in AgentLimits::commands(line, home) {
+        for (_, rule, path) in &all {
+            if let Some(written) = rule.matching(&command).map_err(|error| unreadable(path, error))? {
+                found.push(AgentRule { verdict: rule.verdict(), rule: "Bash".into(), written, source: path.clone() });
+                break;
+            }
+        }
+    }
+    Ok(found)
+}
+
+pub fn own_places(dir: &Path, transcript: Option<&Path>, session: &str) -> Vec<OwnPlace> {
+    let mut places = vec![OwnPlace::readable(dir.join("skills"))];
+    // The transcript is `tmp/PROJECT/chats/NAME.jsonl`.
+    if let Some(project) = transcript.and_then(|path| path.ancestors().find(|up| up.parent() == Some(&dir.join("tmp"))))
+    {
+        places.push(OwnPlace::readable(project.join("tool-outputs")));
+        places.extend(["memory", "plans"].map(|name| OwnPlace::notes(project.join(name))));
+        places.push(OwnPlace::notes(project.join(session.replace(['/', '.'], "")).join("plans")));
+    }
+    places
+}

@@ -1,0 +1,133 @@
+//! `toprope init`: puts an agent's tools through toprope's hook, or takes them off it.
+
+mod change;
+mod offers;
+mod survey;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use toprope_gate::{Error, Gate, Options, user_dirs};
+
+use crate::hosts::{Host, Scope, read_optional};
+use crate::output::{Failure, Outcome, print};
+use change::Change;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The agents [default: those that are installed]
+    #[arg(value_name = "HOST")]
+    hosts: Vec<Host>,
+    /// Take the hooks out again
+    #[arg(long)]
+    remove: bool,
+    /// Use the administrator's settings in /etc, which a workspace cannot switch off
+    #[arg(long)]
+    managed: bool,
+    /// Accept all that is offered for this project
+    #[arg(long, short, conflicts_with_all = ["remove", "managed"])]
+    yes: bool,
+    /// Show the changes, and make none
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub fn main(args: Args) -> Outcome {
+    if std::env::var_os("TOPROPE_SANDBOX").is_some() {
+        return Err(Failure::Invalid(
+            "nothing inside a sandbox can change hooks; do it in a terminal of your own".into(),
+        ));
+    }
+    let home = user_dirs()?.home;
+    let scope = if args.managed { Scope::Managed } else { Scope::User(&home) };
+    let is_there = |host: &Host| args.remove || find_program(host.name()).is_some() || host.config_dir(&home).is_dir();
+    let named = |host: &Host| if args.hosts.is_empty() { is_there(host) } else { args.hosts.contains(host) };
+    let hosts: Vec<_> = Host::ALL.into_iter().filter(named).collect();
+    if hosts.is_empty() {
+        return Err(Failure::Invalid("no agent was found; name one: claude, codex, gemini or opencode".into()));
+    }
+    let binary = binary()?;
+    let gate = match Gate::open(Options::default()) {
+        _ if args.remove => None,
+        Err(Error::TooWide(_) | Error::Workspace { .. }) => None,
+        gate => Some(gate?),
+    };
+    if !args.remove {
+        check_binary(&binary, gate.as_ref(), args.managed)?;
+    }
+
+    // All is worked out first, so that one unreadable file leaves every other as it was.
+    let mut changes = Vec::new();
+    for piece in hosts.iter().flat_map(|host| host.pieces(scope, &binary)) {
+        let old = read_optional(&piece.path)?;
+        changes.extend(Change::between(&piece.path, old.clone(), piece.edit(old.as_deref(), !args.remove)?));
+    }
+    changes.iter().try_for_each(Change::show)?;
+    if !args.dry_run {
+        changes.iter().try_for_each(|change| change.make(args.managed))?;
+    }
+    let titles = hosts.iter().map(|host| host.title()).collect::<Vec<_>>().join(", ");
+    print(match (args.remove, changes.is_empty(), args.dry_run) {
+        (true, true, _) => "No hooks of toprope's were found.".into(),
+        (_, false, true) => "Nothing was changed, as this is a dry run.".into(),
+        (true, false, false) => "The hooks are removed. Policy, the journal and the log are kept.".into(),
+        (false, true, _) => format!("Already set up: {titles}."),
+        (false, false, false) => format!("Set up: {titles}."),
+    })?;
+    if args.remove {
+        return Ok(ExitCode::SUCCESS);
+    }
+    if let Some(mut gate) = gate.filter(|_| !args.managed) {
+        offers::make(&mut gate, args.yes, args.dry_run)?;
+    }
+    print("\nStill to do:")?;
+    for step in hosts.iter().filter_map(|host| next_step(*host, args.managed)) {
+        print(format_args!("  - {step}"))?;
+    }
+    print("  - Restart any agent that is running. `toprope doctor` then says whether each hook is in force.")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn next_step(host: Host, managed: bool) -> Option<&'static str> {
+    match host {
+        Host::Claude => {
+            Some("If Claude Code's own sandbox is on, turn it off with /sandbox: toprope's cannot start inside it.")
+        }
+        Host::Codex if !managed => {
+            Some("In Codex, run /hooks and trust toprope's. Until then Codex skips them, and says nothing.")
+        }
+        Host::Gemini => Some("Gemini CLI runs hooks only in a folder that you have trusted."),
+        _ => None,
+    }
+}
+
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let search = std::env::var_os("PATH")?;
+    std::env::split_paths(&search).map(|dir| dir.join(name)).find(|path| path.is_absolute() && path.is_file())
+}
+
+/// This program, by its name on the search path if it has one, since a package manager keeps that name.
+pub fn binary() -> Result<PathBuf, Failure> {
+    let own = std::env::current_exe()?;
+    Ok(find_program("toprope").filter(|found| found.canonicalize().is_ok_and(|real| real == own)).unwrap_or(own))
+}
+
+/// A hook runs outside the jail, so nothing that it governs may be able to replace it.
+fn check_binary(binary: &Path, gate: Option<&Gate>, managed: bool) -> Result<(), Failure> {
+    use std::os::unix::fs::MetadataExt;
+    let real = binary.canonicalize()?;
+    let is_writable = |root: &PathBuf| real.starts_with(root) || binary.starts_with(root);
+    let is_roots = |path: &Path| path.metadata().is_ok_and(|file| file.uid() == 0 && file.mode() & 0o001 != 0);
+    let why = if binary.to_str().is_none_or(|path| !path.contains("toprope") || path.contains(char::is_control)) {
+        "its path must be plain text, with `toprope` in it"
+    } else if managed
+        && !(is_roots(&real) && real.ancestors().all(|dir| dir.metadata().is_ok_and(|dir| dir.mode() & 0o001 != 0)))
+    {
+        "it must belong to root, and every user must be able to run it; install it in /usr/local/bin"
+    } else if !managed && gate.is_some_and(|gate| gate.policy().writable().iter().any(is_writable)) {
+        "an agent could replace it; install it first, as with `cargo install --locked --path .`"
+    } else {
+        return Ok(());
+    };
+    Err(Failure::Invalid(format!("{} cannot serve as a hook: {why}", binary.display())))
+}

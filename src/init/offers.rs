@@ -1,0 +1,92 @@
+//! Offers the policy that a project is likely to need, so that the first hour has few prompts.
+
+use std::io::{self, BufRead, IsTerminal, Write};
+use std::path::Path;
+
+use toml_edit::{Array, DocumentMut, Item, Table, Value};
+use toprope_gate::trust::PROJECT_FILE;
+use toprope_gate::{Gate, escaped};
+
+use super::change::Change;
+use super::survey::{Offer, survey};
+use crate::hosts::read_optional;
+use crate::output::{Failure, print};
+
+pub fn make(gate: &mut Gate, yes: bool, dry_run: bool) -> Result<(), Failure> {
+    let files = [gate.policy().dirs().config.join("policy.toml"), gate.policy().workspace().join(PROJECT_FILE)];
+    let old = [read_optional(&files[0])?, gate.project_policy().map(str::to_owned)];
+    let mut documents = [parse(&files[0], &old[0])?, parse(&files[1], &old[1])?];
+    let mut offers = survey(gate);
+    offers.retain(|offer| !documents.iter().any(|document| holds(document, offer)));
+    if offers.is_empty() {
+        return Ok(());
+    }
+    print(format_args!("\nFor {}, toprope can allow:", gate.policy().workspace().display()))?;
+    let can_ask = io::stdin().is_terminal() && !dry_run;
+    let mut taken = [false; 2];
+    for offer in &offers {
+        let is_taken = match yes || !can_ask {
+            true => print(format_args!("  - {}", offer.what)).map(|()| yes)?,
+            false => ask(offer)?,
+        };
+        if is_taken {
+            // A preset serves every project, and the rest is this one's.
+            let file = usize::from(offer.table.is_some());
+            add(&mut documents[file], offer);
+            taken[file] = true;
+        }
+    }
+    if !yes && !can_ask {
+        print("None of it was allowed. Run `toprope init` at a terminal to choose, or with --yes for all.")?;
+    }
+    // Trust must not reach what the file held before, unread.
+    let can_trust = !gate.policy().awaits_trust();
+    for file in (0..2).filter(|file| taken[*file]) {
+        let new = documents[file].to_string();
+        let Some(change) = Change::between(&files[file], old[file].clone(), Some(new.clone())) else { continue };
+        change.show()?;
+        if dry_run {
+            continue;
+        }
+        change.make(false)?;
+        gate.refresh()?;
+        match file {
+            0 => {}
+            _ if can_trust && gate.project_policy() == Some(&new) => gate.trust(true)?,
+            _ => print(format_args!("{PROJECT_FILE} is not trusted yet: read it, then run `toprope trust`."))?,
+        }
+    }
+    Ok(())
+}
+
+fn parse(path: &Path, text: &Option<String>) -> Result<DocumentMut, Failure> {
+    let parsed = text.as_deref().unwrap_or_default().parse::<DocumentMut>();
+    parsed.map_err(|error| Failure::Invalid(format!("cannot read {}: {}", path.display(), error.message())))
+}
+
+fn ask(offer: &Offer) -> io::Result<bool> {
+    // What a repository's files name is taken only on a plain yes.
+    let is_default = offer.table.is_none();
+    write!(io::stdout(), "  {}? [{}] ", escaped(&offer.what), if is_default { "Y/n" } else { "y/N" })?;
+    io::stdout().flush()?;
+    let mut answer = String::new();
+    let has_answered = io::stdin().lock().read_line(&mut answer)? > 0;
+    Ok(has_answered && matches!((&*answer.trim().to_lowercase(), is_default), ("y" | "yes", _) | ("", true)))
+}
+
+fn holds(document: &DocumentMut, offer: &Offer) -> bool {
+    let table = offer.table.map_or(Some(document.as_item()), |name| document.get(name));
+    let same = |entry: &Value| (entry.as_str(), entry.as_integer()) == (offer.value.as_str(), offer.value.as_integer());
+    table.and_then(|table| table.get(offer.key)?.as_array()).is_some_and(|list| list.iter().any(same))
+}
+
+/// The policy has been loaded, so each key has its right type.
+fn add(document: &mut DocumentMut, offer: &Offer) {
+    let table = match offer.table {
+        Some(name) => document.entry(name).or_insert(Item::Table(Table::new())),
+        None => document.as_item_mut(),
+    };
+    if let Some(list) = table[offer.key].or_insert(Array::new().into()).as_array_mut() {
+        list.push(offer.value.clone());
+    }
+}
