@@ -61,7 +61,7 @@ fn main() {
             (format!("log --call call-{}", calls / 3), format!("log --session session-{}", calls / 300));
         println!("the first look-up, which builds the index: {} ms", milliseconds(toprope(&call)));
         assert!(world.toprope(&call.split(' ').collect::<Vec<_>>()).finish().ok().stdout.contains("success"));
-        [&call, &session, "log"].iter().for_each(|args| println!("{args}: {} ms", median(args, 21)));
+        [&call, &session, "log -n 50"].iter().for_each(|args| println!("{args}: {} ms", median(args, 21)));
     }
     if is_wanted("verify") {
         println!("audit verify: {} ms", median("audit verify", 3));

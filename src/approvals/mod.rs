@@ -5,12 +5,13 @@ mod watch;
 use std::io;
 use std::process::ExitCode;
 
-use toprope_gate::approval::{self, Duration, Pending};
+use toprope_gate::approval::{self, Answer, Duration, Pending};
 use toprope_gate::{Error, held, user_dirs};
 
 use crate::output::{Outcome, print, print_json};
 
 #[derive(clap::Args)]
+#[command(mut_arg("wait", |wait| wait.requires("watch")))]
 pub struct ListArgs {
     /// Print one JSON object a line
     #[arg(long)]
@@ -72,7 +73,8 @@ pub fn list(args: ListArgs) -> Outcome {
     if args.watch {
         return watch::main(&user_dirs()?.state, args.patience.wait());
     }
-    let waiting = approval::pending(&user_dirs()?.state)?;
+    let mut waiting = approval::pending(&user_dirs()?.state)?;
+    waiting.extend(approval::waiting(&user_dirs()?.state).into_iter().map(|live| live.request));
     let changes = held::waiting(&user_dirs()?.state)?;
     if waiting.is_empty() && changes.is_empty() && !args.json {
         print("No request is waiting.")?;
@@ -96,7 +98,10 @@ pub fn approve(args: ApproveArgs) -> Outcome {
             _ => Err(Error::OnlyOnce("a held change is approved for its exact content").into()),
         };
     }
-    let request = approval::approve(&user_dirs()?.state, &args.id, duration)?;
+    let (request, heading) = match approval::answer_waiting(&user_dirs()?.state, &args.id, Answer::Allow(duration))? {
+        Some(request) => (request, "Approved, and its run goes on. "),
+        None => (approval::approve(&user_dirs()?.state, &args.id, duration)?, heading),
+    };
     show(heading, &request)?;
     for permit in request.question.permits().into_iter().flatten().filter(|_| duration != Duration::Once) {
         print(format_args!("  Granted: {permit}"))?;
@@ -108,6 +113,8 @@ pub fn deny(args: DenyArgs) -> Outcome {
     if let Some(changes) = held::find(&user_dirs()?.state, &args.id)? {
         return crate::held::deny(changes);
     }
-    show("Denied. ", &approval::deny(&user_dirs()?.state, &args.id)?)?;
+    let state = user_dirs()?.state;
+    let live = approval::answer_waiting(&state, &args.id, Answer::Deny)?;
+    show("Denied. ", &live.map_or_else(|| approval::deny(&state, &args.id), Ok)?)?;
     Ok(ExitCode::SUCCESS)
 }

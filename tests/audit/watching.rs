@@ -83,8 +83,25 @@ fn the_question_of_a_run_that_died_is_taken_back() {
 fn watching_takes_a_person() {
     let world = world();
     toprope(&world, "approvals --watch").exits(2).says(&["needs a terminal"]);
+    toprope(&world, "approvals --wait 1m").exits(2);
     toprope(&world, "check -- toprope approvals").ok();
     for command in ["approvals --watch", "ui", "audit prune --max-size 0B", "audit export"] {
         toprope(&world, &format!("check -- toprope {command}")).exits(4);
+    }
+}
+
+#[test]
+fn a_third_terminal_can_answer_a_run_that_waits() {
+    let world = world();
+    let (_terminal, mut watch) = watch(&world, "1h");
+    for (command, status) in [("deny", 126), ("approve", 0)] {
+        let waiting = ask(&world, "c");
+        watch.expect(ASKED);
+        let listed: serde_json::Value = serde_json::from_str(&toprope(&world, "approvals --json").ok().stdout).unwrap();
+        let answer = format!("{command} {}", listed["id"].as_str().unwrap());
+        toprope(&world, &answer).ok();
+        waiting.finish().exits(status);
+        toprope(&world, &answer).exits(2);
+        watch.expect("waits no longer");
     }
 }

@@ -55,6 +55,9 @@ impl Log {
 
     /// Removes whole files from the log's beginning, if it is sound: pruning must not destroy the signs of an edit.
     pub fn prune(&self, limits: Retention, key: &Key, earlier: &[Checkpoint]) -> Result<Result<Pruned, Fault>, Error> {
+        if let Some(fault) = self.verify_against(earlier)?.fault {
+            return Ok(Err(fault));
+        }
         let oldest = self.scan(0, "")?.read()?.map(|stored| stored.record.time().0);
         let is_due = |time: Option<SystemTime>| time.zip(limits.before).is_some_and(|(time, before)| time < before);
         let is_over = |bytes: u64| limits.max_bytes.is_some_and(|most| bytes > most);
@@ -64,9 +67,6 @@ impl Log {
             self.rotate()?;
         }
         let mut lines = Lines::of(self)?;
-        if let Some(fault) = self.verify_against(earlier)?.fault {
-            return Ok(Err(fault));
-        }
         let (first, origin, size) = (lines.next, lines.origin, lines.end);
         let unsent = self.slowest_cursor()?;
         let (mut last, mut pruned) = (None::<Cut>, Pruned::default());

@@ -6,6 +6,7 @@ import { showInbox } from "./inbox.js";
 import { loadCalls, selectSession } from "./sessions.js";
 
 const RETRY_MS = 2000;
+const RUNNING_MS = 4000;
 const openSession = (session) => go({ view: "session", session });
 
 function show({ view, session }) {
@@ -33,16 +34,27 @@ function sayLink(trouble) {
   document.body.classList.toggle("offline", Boolean(trouble));
 }
 
+// Reading calls never holds up the inbox, and takes at most a fifth of the time however long the log is.
+const calls = { logged: undefined, earliest: 0, latest: Infinity };
+
+async function refreshCalls(logged) {
+  const start = performance.now();
+  if (start < calls.earliest || (logged === calls.logged && start < calls.latest)) return;
+  calls.earliest = Infinity;
+  const isRunning = await loadCalls(openSession).catch((error) => error.status && toast(error.message, { bad: true }));
+  const end = performance.now();
+  Object.assign(calls, { logged, earliest: end + 4 * (end - start), latest: isRunning ? end + RUNNING_MS : Infinity });
+}
+
 // The console sets the pace, because a browser slows the timers of a tab that is not in front.
 async function follow() {
-  for (let logged, isRunning; ; ) {
+  for (let pause = false; ; pause = true) {
     try {
-      const state = await api("state", { pause: logged !== undefined });
+      const state = await api("state", { pause });
       user.home = state.home;
       showInbox(state);
       showGrants(state);
-      if (state.logged !== logged || isRunning) isRunning = await loadCalls(openSession);
-      logged = state.logged;
+      refreshCalls(state.logged);
       sayLink();
     } catch (error) {
       sayLink(error.status ? error.message : "The console has stopped. Run `toprope ui` again, and open its new link.");

@@ -5,7 +5,8 @@ import { gather, row } from "./call.js";
 import { changes, undoButton } from "./changes.js";
 
 const PAGE = 200;
-let session, wanted = PAGE, shown = [], latestLoad = 0;
+const wanted = { all: PAGE, session: PAGE };
+let session, shown = [], latestLoad = 0;
 
 function groupBy(items, keyOf) {
   const groups = new Map();
@@ -62,20 +63,20 @@ function showTimeline() {
 /** Reads the calls again, newest first. Resolves to whether one is running, which can end without a record. */
 export async function loadCalls(open) {
   const load = ++latestLoad;
-  const [recent, own] = await Promise.all([api("calls", { last: session ? PAGE : wanted }), session && api("calls", { session, last: wanted })]);
+  const [recent, own] = await Promise.all([api("calls", { last: wanted.all }), session && api("calls", { session, last: wanted.session })]);
   const gathered = ({ calls }) => calls.map(gather).reverse();
   if (load !== latestLoad) return true;
   shown = gathered(own || recent);
   showList(gathered(recent), open);
   showSummary();
   showTimeline();
-  Object.assign($("older"), { hidden: !(own || recent).more, onclick: () => ((wanted *= 2), loadCalls(open)) });
+  Object.assign($("older"), { hidden: !(own || recent).more, onclick: () => ((wanted[session ? "session" : "all"] *= 2), loadCalls(open)) });
   return recent.calls.some(({ state }) => state === "running");
 }
 
 /** With no id, the timeline is of every call. */
 export function selectSession(id) {
-  if (id !== session) [session, wanted, shown, $("search").value] = [id, PAGE, [], ""];
+  if (id !== session) [session, wanted.session, shown, $("search").value] = [id, PAGE, [], ""];
   fill($("timeline-title"), id ? `Session ${id}` : "Activity");
   showSummary();
   showTimeline();

@@ -144,7 +144,7 @@ pub struct Waiting {
 
 /// The answering side. While one exists, [`Console::attended`] finds it.
 pub struct Attendant {
-    directory: PathBuf,
+    state: PathBuf,
     _presence: Notice,
 }
 
@@ -166,25 +166,36 @@ impl Attendant {
         let is_left_over = |path: &PathBuf| path.extension() != Some(DRAFT.as_ref()) && Notice::open(path).is_none();
         Notice::paths(&directory).filter(is_left_over).for_each(|path| drop(fs::remove_file(path)));
         let presence = Notice::post(&directory, &fresh_id(), ATTENDANT, &presence);
-        Ok(Self { _presence: presence.map_err(Error::io("write in", &directory))?, directory })
+        Ok(Self { _presence: presence.map_err(Error::io("write in", &directory))?, state: state.to_owned() })
     }
 
     /// The requests whose makers wait now, oldest first.
     pub fn waiting(&self) -> Vec<Waiting> {
-        let mut waiting: Vec<Waiting> = Notice::all(&self.directory, QUESTION).collect();
-        waiting.sort_by_key(|waiting| waiting.request.asked_at.0);
-        waiting
+        waiting(&self.state)
     }
 
     /// Answers a request. Its maker records the answer, and saves a lasting grant.
     pub fn answer(&self, id: &str, answer: Answer) -> Result<(), Error> {
-        let gone = || Error::NoSuchRequest(id.to_owned());
-        let waiting = self.waiting().into_iter().find(|waiting| waiting.request.id == id).ok_or_else(gone)?;
-        if let Answer::Allow(duration) = answer {
-            waiting.request.question.offers(duration)?;
-        }
-        let name = ANSWERS.into_iter().find(|(_, own)| *own == answer).map_or("cancel", |(name, _)| name);
-        let path = self.directory.join(id);
-        fs::rename(path.with_extension(QUESTION), path.with_extension(name)).map_err(|_| gone())
+        answer_waiting(&self.state, id, answer)?.map(drop).ok_or_else(|| Error::NoSuchRequest(id.to_owned()))
     }
+}
+
+/// The requests that wait at a console, oldest first.
+pub fn waiting(state: &Path) -> Vec<Waiting> {
+    let mut waiting: Vec<Waiting> = Notice::all(&state.join(DIRECTORY), QUESTION).collect();
+    waiting.sort_by_key(|waiting| waiting.request.asked_at.0);
+    waiting
+}
+
+/// Answers the request that waits at a console under this id, if one still does.
+pub fn answer_waiting(state: &Path, id: &str, answer: Answer) -> Result<Option<Pending>, Error> {
+    outside_sandbox()?;
+    let mut requests = waiting(state).into_iter().map(|waiting| waiting.request);
+    let Some(request) = requests.find(|request| request.id.eq_ignore_ascii_case(id.trim())) else { return Ok(None) };
+    if let Answer::Allow(duration) = answer {
+        request.question.offers(duration)?;
+    }
+    let name = ANSWERS.into_iter().find(|(_, own)| *own == answer).map_or("cancel", |(name, _)| name);
+    let path = state.join(DIRECTORY).join(&request.id);
+    Ok(fs::rename(path.with_extension(QUESTION), path.with_extension(name)).ok().map(|()| request))
 }

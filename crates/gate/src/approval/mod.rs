@@ -16,7 +16,7 @@ use toprope_policy::{Approval, Boundary, Decision, Request};
 use toprope_secrets::redact;
 
 pub(crate) use console::is_console_port;
-pub use console::{Attendant, Console, Waiting};
+pub use console::{Attendant, Console, Waiting, answer_waiting, waiting};
 pub(crate) use ledger::{InForce, Ledger};
 pub use ledger::{StoredGrant, Term, grants, revoke};
 pub(crate) use pending::leave;

@@ -58,7 +58,11 @@ impl Gate {
     /// mistyped ID, and from runs that the journal has dropped.
     fn was_idle(&self, selector: &Selector) -> Result<bool, Error> {
         let mut known = false;
-        for stored in Log::open(&self.policy.dirs().state)?.records()?.flatten() {
+        let id =
+            [&selector.call, &selector.turn, &selector.session].into_iter().find_map(|id| Some(json!(id.as_ref()?)));
+        let mut scan =
+            Log::open(&self.policy.dirs().state)?.scan(0, &id.map(|id| id.to_string()).unwrap_or_default())?;
+        while let Some(stored) = scan.read()? {
             let (call, extra) = match &stored.record {
                 Record::Tool(tool) => (&tool.call, &tool.extra),
                 Record::Permission(permission) => (&permission.call, &permission.extra),
