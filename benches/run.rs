@@ -25,17 +25,53 @@ struct Job {
     set_up: fn(&mut World),
     /// Run on the host before each sample, untimed.
     reset: Option<&'static str>,
+    /// The runs are in one session.
+    session: bool,
     argv: &'static [&'static str],
     rounds: usize,
 }
 
-const JOBS: [Job; 7] = [
-    Job { name: "start-up, small workspace", set_up: |_| {}, reset: None, argv: &["/bin/true"], rounds: 300 },
-    Job { name: "start-up, 500 directories", set_up: large_tree, reset: None, argv: &["/bin/true"], rounds: 300 },
+const JOBS: [Job; 9] = [
+    Job {
+        name: "start-up, small workspace",
+        set_up: |_| {},
+        reset: None,
+        session: false,
+        argv: &["/bin/true"],
+        rounds: 300,
+    },
+    Job {
+        name: "start-up, 500 directories",
+        set_up: large_tree,
+        reset: None,
+        session: false,
+        argv: &["/bin/true"],
+        rounds: 300,
+    },
     Job {
         name: "start-up, toolchains and five caches",
         set_up: busy_home,
         reset: None,
+        session: false,
+        argv: &["/bin/true"],
+        rounds: 300,
+    },
+    Job {
+        name: "start-up in a session, small workspace",
+        set_up: |_| {},
+        reset: None,
+        session: true,
+        argv: &["/bin/true"],
+        rounds: 300,
+    },
+    Job {
+        name: "start-up in a session, 500 directories and five caches",
+        set_up: |world| {
+            busy_home(world);
+            large_tree(world);
+        },
+        reset: None,
+        session: true,
         argv: &["/bin/true"],
         rounds: 300,
     },
@@ -43,6 +79,7 @@ const JOBS: [Job; 7] = [
         name: "grep 40,000 files",
         set_up: |world| tree(world, 40_000),
         reset: None,
+        session: false,
         argv: &["grep", "-rc", "needle", "tree"],
         rounds: 15,
     },
@@ -50,6 +87,7 @@ const JOBS: [Job; 7] = [
         name: "grep 4,000 files",
         set_up: large_tree,
         reset: None,
+        session: false,
         argv: &["grep", "-rc", "needle", "tree"],
         rounds: 40,
     },
@@ -60,6 +98,7 @@ const JOBS: [Job; 7] = [
             world.host("tar cf tree.tar tree");
         },
         reset: Some("rm -rf tree"),
+        session: false,
         argv: &["tar", "xf", "tree.tar"],
         rounds: 15,
     },
@@ -71,6 +110,7 @@ const JOBS: [Job; 7] = [
             world.copy(fetched("rust/cargo-home/registry"), world.home.join(".cargo/registry"));
         },
         reset: Some("rm -rf target"),
+        session: false,
         argv: &["cargo", "build", "-q", "--offline", "--locked"],
         rounds: 15,
     },
@@ -96,7 +136,7 @@ fn tree(world: &mut World, files: usize) {
     std::thread::sleep(Duration::from_secs(3));
 }
 
-fn command(world: &World, sandbox: Sandbox, argv: &[&str]) -> Command {
+fn command(world: &World, sandbox: Sandbox, &Job { session, argv, .. }: &Job) -> Command {
     let (mut command, argv) = match sandbox {
         Sandbox::None => (world.bare_command(argv[0]), &argv[1..]),
         Sandbox::Bubblewrap => {
@@ -108,7 +148,7 @@ fn command(world: &World, sandbox: Sandbox, argv: &[&str]) -> Command {
         }
         Sandbox::Toprope => {
             let mut command = world.bare_command(&world.binary);
-            command.args(["run", "--"]);
+            command.arg("run").args(session.then_some("--session=bench")).arg("--");
             (command, argv)
         }
     };
@@ -127,7 +167,7 @@ fn main() {
             if let Some(reset) = job.reset {
                 world.host(reset);
             }
-            measure::time(&mut command(&world, sandbox, job.argv))
+            measure::time(&mut command(&world, sandbox, job))
         });
         let [none, bubblewrap, toprope] = [0, 1, 2].map(|at| measure::milliseconds(times[at]));
         let [to_none, to_bubblewrap] = [0, 1].map(|at| times[2].div_duration_f64(times[at]));

@@ -7,4 +7,5 @@ mod background;
 mod common;
 mod nested;
 mod sharing;
+mod standby;
 mod support;

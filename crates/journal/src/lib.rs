@@ -28,6 +28,6 @@ pub use history::History;
 pub use journal::{Journal, Run, Selector};
 pub use parked::Parked;
 pub use recorder::Recorder;
-pub use run::{RunInfo, Summary};
+pub use run::{Identity, RunInfo, Summary};
 pub use settings::Settings;
 pub use undo::{Conflict, OnConflict, Reason, Undone};

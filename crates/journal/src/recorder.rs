@@ -15,7 +15,7 @@ use rustix::fs::OFlags;
 use crate::error::{Context, Error, Result};
 use crate::node::{Inode, Node, Time};
 use crate::rebuilt::Rebuilt;
-use crate::run::{Header, LOG, Record, RunInfo, RunKey, Scope, Summary};
+use crate::run::{Header, Identity, LOG, Record, RunInfo, RunKey, Scope, Summary};
 use crate::seal::{Ending, Sealer};
 use crate::store::{Blob, Saver, Store};
 use crate::tree::Tree;
@@ -75,6 +75,20 @@ impl Recorder {
             adopted: Vec::new(),
             saved_bytes: 0,
         })
+    }
+
+    /// Which run it records.
+    pub fn identity(&self) -> Identity {
+        Identity { key: self.key, info: self.header.info.clone() }
+    }
+
+    /// Makes it stand in for another recorder with the same workspace and settings. It must not have begun.
+    pub fn assume(&mut self, Identity { key, info }: Identity) {
+        (self.key, self.saver, self.header.info) = (key, Saver::new(key), info);
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     /// The journal's directory, in which the recorder makes, links, renames and removes files and directories.

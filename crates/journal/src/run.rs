@@ -29,6 +29,13 @@ pub struct RunInfo {
     pub command: String,
 }
 
+/// What tells one recorder from another.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Identity {
+    pub(crate) key: RunKey,
+    pub(crate) info: RunInfo,
+}
+
 /// The name of a run's directory. It sorts by time and tells the workspace, so listing runs opens few files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RunKey {

@@ -38,6 +38,8 @@ pub enum Message {
     Outlived,
     /// The command left processes behind, which go on. `Ended` follows when they are gone.
     Receded(Account),
+    /// A jail that was waiting is still what it should be, and the command is being started.
+    Started,
     SetupFailed(Failure),
     ExecFailed(i32),
     /// After a dry run, the jail's root comes with it.
@@ -79,6 +81,10 @@ impl Reporter {
             }
         }
         let _ = frames::send(&self.socket, message, file.as_slice());
+    }
+
+    pub fn socket(&self) -> &UnixStream {
+        &self.socket
     }
 }
 

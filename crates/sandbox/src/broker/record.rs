@@ -52,6 +52,12 @@ impl Record<'_> {
         if let Self::Journal(recorder) = self { Some(recorder.directory()) } else { None }
     }
 
+    pub fn assume(&mut self, identity: toprope_journal::Identity) {
+        if let Self::Journal(recorder) = self {
+            recorder.assume(identity);
+        }
+    }
+
     pub fn heartbeat(&self) {
         if let Self::Journal(recorder) = self {
             recorder.heartbeat();

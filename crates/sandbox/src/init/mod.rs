@@ -9,7 +9,7 @@ pub mod resolver;
 
 use std::ffi::{CString, OsStr};
 use std::net::UdpSocket;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, mpsc};
 
@@ -32,9 +32,10 @@ use crate::environment::Variables;
 use crate::error::{Failure, Step};
 use crate::limits::{self, Cgroups};
 use crate::session::Lease;
+use crate::session::standby::{Sources, Start};
 use crate::view::View;
 use crate::view::mount::Mounts;
-use crate::{Changes, Job};
+use crate::{Changes, Job, frames};
 
 pub const NEEDS_NAMESPACES: &str =
     "The jail needs unprivileged user namespaces with the right to mount, which this machine or container refuses";
@@ -52,6 +53,8 @@ pub struct Init<'a> {
     pub cgroups: &'a Cgroups,
     /// The command is not part of the caller's job, and has no controlling terminal.
     pub detached: bool,
+    /// It is built ahead, and is told its job and its variables later.
+    pub waits: bool,
     pub signal_mask: signal::Set,
     /// The caller's, which the new user namespace cannot name until they are mapped.
     pub ids: (Uid, Gid),
@@ -105,8 +108,8 @@ impl Init<'_> {
         keeper::Link { network, duties, ending }: keeper::Link<'s>,
         reporter: &'s Reporter,
         record: &'s Mutex<Record>,
-        sequel: Option<Recorder>,
-        ledger: Ledger,
+        mut sequel: Option<Recorder>,
+        mut ledger: Ledger,
     ) -> Result<(Account, Option<OwnedFd>), Message> {
         if self.detached {
             rustix::process::setsid().step("leave the terminal")?;
@@ -122,12 +125,32 @@ impl Init<'_> {
         let umask = rustix::process::umask(Mode::empty());
         let mounts =
             Mounts::new(self.grant.limits.memory, previewed).map_err(|failure| failure.advise(NEEDS_NAMESPACES))?;
-        let guard = guard::Guard::new(&mounts, self.view)?;
+        let sources = self.waits.then(|| Sources::of(self.view));
+        // The guard of a jail that waits would hold one of the user's few inotify instances.
+        let mut guard = if self.waits { None } else { guard::Guard::new(&mounts, self.view)? };
         mounts.build(self.view, self.lease.and_then(|lease| lease.tmp.as_ref()))?;
+        let filter = filter::build(&self.grant.limits);
+        let told: Option<(Start, Vec<OwnedFd>)> =
+            self.waits.then(|| frames::receive(reporter.socket())).transpose().step("hear of a job")?;
+        let (job, variables) = match &told {
+            Some((Start { program, argv, cwd, variables, identities: [own, next] }, streams)) => {
+                guard = guard::Guard::new(&mounts, self.view)?;
+                let is_current = sources.is_some_and(|sources| sources.stand()) && mounts.covers_stand(self.view);
+                let streams: &[OwnedFd; 3] =
+                    streams.first_chunk().filter(|_| is_current).ok_or("it is out of date").step("use a jail")?;
+                ledger = Ledger::open(&self.grant.dirs.state).step("open the record of commits")?;
+                reporter.send(&Message::Started);
+                Record::lock(record).assume(own.clone());
+                sequel.iter_mut().for_each(|sequel| sequel.assume(next.clone()));
+                let streams = streams.each_ref().map(AsFd::as_fd);
+                (Job { program: program.as_ref(), argv, cwd: cwd.as_ref(), streams, ..*self.job }, variables)
+            }
+            None => (*self.job, self.variables),
+        };
         mounts.enter()?;
-        rustix::process::chdir(self.job.cwd).step(format_args!("enter {} inside the jail", self.job.cwd.display()))?;
+        rustix::process::chdir(job.cwd).step(format_args!("enter {} inside the jail", job.cwd.display()))?;
         rustix::process::umask(umask);
-        self.adopt_streams().step("pass on the standard streams")?;
+        adopt_streams(job.streams).step("pass on the standard streams")?;
 
         let host = mounts.host.try_clone().step("copy a descriptor")?;
         let root = (previewed || self.view.kept.saves())
@@ -136,7 +159,6 @@ impl Init<'_> {
             .step("copy a descriptor")?;
         let brokers = confine::broker_rules(&mounts, self.view, &Record::lock(record), &ledger)?;
         let commands = confine::command_rules(&mounts, self.view)?;
-        let filter = filter::build(&self.grant.limits);
         let network = network.recv().step("hear from the keeper")??;
         if let Some(network) = &network {
             let both = ThreadNameSpaceType::NETWORK | ThreadNameSpaceType::INTER_PROCESS_COMMUNICATION;
@@ -145,7 +167,8 @@ impl Init<'_> {
         confine::this_thread(brokers)?;
 
         let (to_keeper, requests) = Requests::new(self.view).step("make a socket")?;
-        let (command, listener) = self.spawn(&commands, &filter)?;
+        let (command, listener) = self.spawn(&job, variables, &commands, &filter)?;
+        drop(told);
         let listener = Arc::new(listener);
         let bell = sequel.as_ref().map(|_| rustix::event::eventfd(0, EventfdFlags::CLOEXEC).map(Arc::new));
         let bell = bell.transpose().step("make an event")?;
@@ -175,21 +198,17 @@ impl Init<'_> {
         Ok((account, root))
     }
 
-    /// Makes the job's streams the standard three.
-    fn adopt_streams(&self) -> std::io::Result<()> {
-        // Copies first, because one stream may have another's number.
-        let [input, output, error] = self.job.streams.map(|stream| stream.try_clone_to_owned());
-        rustix::stdio::dup2_stdin(input?)?;
-        rustix::stdio::dup2_stdout(output?)?;
-        rustix::stdio::dup2_stderr(error?)?;
-        Ok(toprope_sys::process::close_others_on_exec()?)
-    }
-
-    fn spawn(&self, landlock: &OwnedFd, filter: &[libc::sock_filter]) -> Result<(Pid, Listener), Message> {
+    fn spawn(
+        &self,
+        job: &Job,
+        variables: &Variables,
+        landlock: &OwnedFd,
+        filter: &[libc::sock_filter],
+    ) -> Result<(Pid, Listener), Message> {
         let text = |text: &OsStr| CString::new(text.as_encoded_bytes()).step("pass on an argument");
-        let program = text(self.job.program.as_os_str())?;
-        let argv = self.job.argv.iter().map(|argument| text(argument)).collect::<Result<Vec<_>, _>>()?;
-        let env = self.variables.iter().map(|(name, value)| text(&[name.as_os_str(), value].join(OsStr::new("="))));
+        let program = text(job.program.as_os_str())?;
+        let argv = job.argv.iter().map(|argument| text(argument)).collect::<Result<Vec<_>, _>>()?;
+        let env = variables.iter().map(|(name, value)| text(&[name.as_os_str(), value].join(OsStr::new("="))));
         let processors = limits::processors(&self.grant.limits).step("choose processors")?;
         let command = spawn::Confined {
             program: &program,
@@ -223,4 +242,14 @@ pub fn map_ids(ids: (Uid, Gid)) -> Result<(), Failure> {
     let maps =
         [("setgroups", "deny".into()), ("uid_map", format!("{uid} {uid} 1")), ("gid_map", format!("{gid} {gid} 1"))];
     maps.iter().try_for_each(|(file, text)| std::fs::write(format!("/proc/self/{file}"), text).step("map the user"))
+}
+
+/// Makes the job's streams the standard three.
+fn adopt_streams(streams: [BorrowedFd; 3]) -> std::io::Result<()> {
+    // Copies first, because one stream may have another's number.
+    let [input, output, error] = streams.map(|stream| stream.try_clone_to_owned());
+    rustix::stdio::dup2_stdin(input?)?;
+    rustix::stdio::dup2_stdout(output?)?;
+    rustix::stdio::dup2_stderr(error?)?;
+    Ok(toprope_sys::process::close_others_on_exec()?)
 }

@@ -1,6 +1,7 @@
 //! Init's side: made-up addresses, a listener for each target, and sockets for published ports.
 
 use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -48,6 +49,16 @@ impl<'a> Inside<'a> {
         let local = private.filter(|origin| origin.is_loopback()).map(|origin| origin.port());
         let named_ports = local.chain(toprope_egress::loopback_proxy_ports(env)).collect();
         Self { access, link: Reporter::new(link), voucher, named_ports, tables: Mutex::default() }
+    }
+
+    /// The same for another jail on the session's loopback, with the sockets for [`super::Outside::rewire`].
+    pub fn renewed(&self) -> std::io::Result<(Self, [UnixStream; 2])> {
+        let ((link, outer_link), (door, outer_door)) = (UnixStream::pair()?, UnixStream::pair()?);
+        let (link, voucher, named_ports) = (Reporter::new(link), Some(Voucher(door)), self.named_ports.clone());
+        Ok((
+            Self { access: self.access, link, voucher, named_ports, tables: Mutex::default() },
+            [outer_link, outer_door],
+        ))
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -141,6 +152,14 @@ impl<'a> Inside<'a> {
             let socket = stream_socket(AddressFamily::from_raw(family[0].into())).ok();
             self.link.send_with(&Message::Socket, socket.as_ref().map(AsFd::as_fd));
         }
+    }
+}
+
+/// By all that init knows of the network.
+impl Hash for Inside<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Access { listed, host_ports, sockets, .. } = self.access;
+        (format!("{listed:?}"), host_ports, sockets, &self.named_ports).hash(state);
     }
 }
 

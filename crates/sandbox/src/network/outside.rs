@@ -50,6 +50,12 @@ impl<'a> Outside<'a> {
         })
     }
 
+    /// Serves a jail that was built ahead, in place of the one that this was made with.
+    pub fn rewire(&mut self, link: UnixStream, door: UnixStream) {
+        let _ = link.set_read_timeout(Some(PATIENCE));
+        (self.link, self.doorman) = (Arc::new(Mutex::new(link)), Some(Arc::new(Doorman::new(door))));
+    }
+
     /// The kernel carries a socket's bytes, so its record has no counts. After an error the run must end.
     pub fn dialled(&self, path: &str) -> Result<(), Error> {
         self.access.warden.record(&Event { target: path, stage: Stage::Allowed }).map_err(|_| Error::Lost)

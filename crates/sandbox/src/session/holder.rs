@@ -15,6 +15,8 @@ use rustix::process::{Gid, Resource, Rlimit, Uid};
 use serde::{Deserialize, Serialize};
 use toprope_sys::signal;
 
+use super::shelf::{Found, Shelf, Stock};
+use super::standby::Key;
 use crate::error::{Failure, Step};
 use crate::init::{self, resolver};
 use crate::paths::Inode;
@@ -25,6 +27,8 @@ use crate::{frames, session};
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 /// How long the end of a session waits for the records of its background processes.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// The next jail is built this long after a run has left, so that it does not slow that run's last steps.
+const RESPITE: Duration = Duration::from_millis(1);
 const MOST_LAYOUTS: usize = 16;
 /// In 127.53.0.0/16.
 const FIRST_SPARE_RESOLVER: u32 = Ipv4Addr::new(127, 53, 0, 1).to_bits();
@@ -36,18 +40,28 @@ pub enum Ask {
         layout: Option<Vec<OsString>>,
         loopback: bool,
         idle: Duration,
+        key: Option<Key>,
     },
     /// The command has ended. The holder hangs up when the rest must end too.
     Background,
+    /// From a process that builds jails ahead. Each [`Welcome`] that it gets asks for one.
+    Enlist {
+        key: Key,
+        layout: Option<Vec<OsString>>,
+    },
+    /// Comes with the sockets to that jail.
+    Offer,
     /// The holder hangs up when the session is over.
     End,
     EndIfUnused,
 }
 
-/// Comes with the user and network namespaces and the resolver's socket, if it has a resolver; then with `/tmp`.
 #[derive(Serialize, Deserialize)]
-pub struct Welcome {
-    pub resolver: Option<Ipv4Addr>,
+pub enum Welcome {
+    /// Comes with the user and network namespaces and the resolver's socket, if it has a resolver; then with `/tmp`.
+    Parts { resolver: Option<Ipv4Addr>, wants_standby: bool },
+    /// Comes with the sockets to a waiting jail.
+    Spare,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,16 +76,18 @@ pub struct Holder<'a> {
     dir: &'a File,
     name: &'a OsStr,
     guests: Vec<(UnixStream, Role)>,
-    /// By the names at its top that lead to the host's files.
-    tmps: HashMap<Vec<OsString>, OwnedFd>,
+    tmps: Tmps,
+    shelf: Shelf,
+    /// When to order the jails that are out.
+    restock_at: Option<Instant>,
     idle: Duration,
     last_used: Instant,
 }
 
 impl<'a> Holder<'a> {
     pub fn new(listener: UnixListener, dir: &'a File, name: &'a OsStr) -> Self {
-        let (guests, tmps) = Default::default();
-        Self { listener, dir, name, guests, tmps, idle: session::IDLE, last_used: Instant::now() }
+        let (guests, tmps, shelf, restock_at) = Default::default();
+        Self { listener, dir, name, guests, tmps, shelf, restock_at, idle: session::IDLE, last_used: Instant::now() }
     }
 
     /// Call it in new user, mount and network namespaces.
@@ -84,14 +100,18 @@ impl<'a> Holder<'a> {
                 self.last_used = Instant::now();
             }
             let left = self.idle.saturating_sub(self.last_used.elapsed());
-            ender = self.serve(left.min(LOOK_INTERVAL), &namespaces);
+            let respite = self.restock_at.map_or(LOOK_INTERVAL, |at| at.saturating_duration_since(Instant::now()));
+            ender = self.serve(left.min(respite), &namespaces);
+            if self.restock_at.take_if(|at| *at <= Instant::now()).is_some() {
+                namespaces.iter().for_each(|namespaces| self.order(namespaces));
+            }
             let is_wanted = self.guests.iter().any(|(_, role)| *role != Role::Background);
             if ender.is_some() || (!is_wanted && (self.last_used.elapsed() >= self.idle || namespaces.is_err())) {
                 let _ = rustix::fs::unlinkat(self.dir, self.name, AtFlags::empty());
                 break;
             }
         }
-        drop(self.listener);
+        drop((self.listener, self.shelf));
         self.guests.retain(|(guest, role)| guest.shutdown(Shutdown::Write).is_ok() && *role == Role::Background);
         for (guest, _) in &self.guests {
             let _ = guest.set_read_timeout(Some(PATIENCE)).and_then(|()| frames::receive::<Ask>(guest));
@@ -106,9 +126,11 @@ impl<'a> Holder<'a> {
     /// Waits for a while, and answers what arrives. Returns the guest that ended the session, if one did.
     fn serve(&mut self, wait: Duration, namespaces: &Result<[File; 2], Failure>) -> Option<UnixStream> {
         let sources = self.guests.iter().map(|(guest, _)| guest.as_fd()).chain([self.listener.as_fd()]);
+        let sources = sources.chain(self.shelf.kinds.iter().map(|kind| kind.nursery.as_fd()));
         let mut ready: Vec<_> = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
         let _ = rustix::event::poll(&mut ready, wait.try_into().ok().as_ref());
         let mut ready: Vec<_> = ready.iter().map(|fd| !fd.revents().is_empty()).collect();
+        self.shelf.restock(&ready.split_off(self.guests.len() + 1));
         if ready.pop() == Some(true) {
             self.guests.extend(self.listener.accept().map(|(guest, _)| (guest, Role::Unknown)));
         }
@@ -117,44 +139,73 @@ impl<'a> Holder<'a> {
             let (guest, role) = self.guests.remove(at);
             if role == Role::Foreground {
                 self.last_used = Instant::now();
+                self.restock_at = Some(self.last_used + RESPITE);
             }
             match frames::receive(&guest).map(|(ask, _)| ask) {
-                Ok(Ask::Join { layout, loopback, idle }) => {
+                Ok(Ask::Join { layout, loopback, idle, key }) => {
                     self.idle = idle;
-                    match namespaces {
-                        Ok(namespaces) => self.welcome(&guest, layout, loopback.then_some(namespaces)),
-                        Err(failure) => drop(frames::send(&guest, &Err::<Welcome, _>(failure), &[])),
+                    match (namespaces, key.map_or(Found::Nothing, |key| self.shelf.take(key))) {
+                        (Err(failure), _) => drop(frames::send(&guest, &Err::<Welcome, _>(failure), &[])),
+                        (_, Found::Spare(sockets)) => {
+                            let sockets: Vec<_> = sockets.iter().map(AsFd::as_fd).collect();
+                            let _ = frames::send(&guest, &Ok::<_, Failure>(Welcome::Spare), &sockets);
+                        }
+                        (Ok(namespaces), found) => {
+                            let wants_standby = matches!(found, Found::Wanted);
+                            welcome(&mut self.tmps, &guest, layout, loopback.then_some(namespaces), wants_standby);
+                        }
                     }
                     self.guests.push((guest, Role::Foreground));
                 }
                 Ok(Ask::Background) => self.guests.push((guest, Role::Background)),
+                Ok(Ask::Enlist { key, layout }) => {
+                    self.shelf.enlist(key, guest, layout);
+                    self.restock_at = Some(Instant::now());
+                }
                 Ok(Ask::End) => ender = Some(guest),
                 Ok(Ask::EndIfUnused) if self.guests.is_empty() => ender = Some(guest),
-                Ok(Ask::EndIfUnused) | Err(_) => {}
+                Ok(Ask::EndIfUnused | Ask::Offer) | Err(_) => {}
             }
         }
         ender
     }
 
-    fn welcome(&mut self, guest: &UnixStream, layout: Option<Vec<OsString>>, namespaces: Option<&[File; 2]>) {
-        let welcome = || {
-            let tmp = layout.map(|layout| self.tmp(layout)).transpose().step("make the session's /tmp")?.flatten();
-            let (socket, resolver) = namespaces.map(|_| resolver()).transpose().step("start a resolver")?.unzip();
-            let files = namespaces.into_iter().flatten().map(AsFd::as_fd).chain(socket.iter().map(AsFd::as_fd));
-            let files: Vec<_> = files.chain(tmp.iter().map(AsFd::as_fd)).collect();
-            frames::send(guest, &Ok::<_, Failure>(Welcome { resolver }), &files).step("reach the run")
-        };
-        if let Err(failure) = { welcome }() {
-            let _ = frames::send(guest, &Err::<Welcome, _>(failure), &[]);
+    fn order(&mut self, namespaces: &[File; 2]) {
+        for kind in self.shelf.kinds.iter_mut().filter(|kind| matches!(kind.stock, Stock::Out)) {
+            welcome(&mut self.tmps, &kind.nursery, kind.layout.clone(), Some(namespaces), false);
+            kind.stock = Stock::Ordered;
         }
     }
+}
 
-    fn tmp(&mut self, layout: Vec<OsString>) -> rustix::io::Result<Option<OwnedFd>> {
-        if !self.tmps.contains_key(&layout) && self.tmps.len() < MOST_LAYOUTS {
-            self.tmps.insert(layout.clone(), mount::new_shared_tmp(&layout)?);
-        }
-        self.tmps.get(&layout).map(mount::copy_shared_tmp).transpose()
+/// Each `/tmp`, by the names at its top that lead to the host's files.
+type Tmps = HashMap<Vec<OsString>, OwnedFd>;
+
+/// Sends the parts that a jail in this session is built from.
+fn welcome(
+    tmps: &mut Tmps,
+    guest: &UnixStream,
+    layout: Option<Vec<OsString>>,
+    namespaces: Option<&[File; 2]>,
+    wants_standby: bool,
+) {
+    let send = || {
+        let tmp = layout.map(|layout| tmp(tmps, layout)).transpose().step("make the session's /tmp")?.flatten();
+        let (socket, resolver) = namespaces.map(|_| resolver()).transpose().step("start a resolver")?.unzip();
+        let files = namespaces.into_iter().flatten().map(AsFd::as_fd).chain(socket.iter().map(AsFd::as_fd));
+        let files: Vec<_> = files.chain(tmp.iter().map(AsFd::as_fd)).collect();
+        frames::send(guest, &Ok::<_, Failure>(Welcome::Parts { resolver, wants_standby }), &files).step("reach the run")
+    };
+    if let Err(failure) = send() {
+        let _ = frames::send(guest, &Err::<Welcome, _>(failure), &[]);
     }
+}
+
+fn tmp(tmps: &mut Tmps, layout: Vec<OsString>) -> rustix::io::Result<Option<OwnedFd>> {
+    if !tmps.contains_key(&layout) && tmps.len() < MOST_LAYOUTS {
+        tmps.insert(layout.clone(), mount::new_shared_tmp(&layout)?);
+    }
+    tmps.get(&layout).map(mount::copy_shared_tmp).transpose()
 }
 
 /// Returns the user and network namespaces.

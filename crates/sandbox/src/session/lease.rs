@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 use toprope_policy::grant::Grant;
 
 use super::holder::{Ask, Holder, Welcome};
+use super::standby::{Key, Spare};
 use crate::error::{Failure, Step};
 use crate::view::View;
 use crate::{frames, init, paths, supervisor};
@@ -30,6 +31,9 @@ pub struct Lease {
     holder: UnixStream,
     pub loopback: Option<Loopback>,
     pub tmp: Option<SharedTmp>,
+    /// A jail that is built already, in place of the parts.
+    pub spare: Option<Spare>,
+    pub wants_standby: bool,
 }
 
 pub struct Loopback {
@@ -46,20 +50,31 @@ pub struct SharedTmp {
 
 impl Lease {
     /// Joins a session, and points the view at this run's resolver.
-    pub fn take(id: &str, grant: &Grant, view: &mut View, loopback: bool) -> Result<Self, Failure> {
+    pub fn take(id: &str, grant: &Grant, view: &mut View, loopback: bool, key: Option<Key>) -> Result<Self, Failure> {
         let layout = view.tmp_layout();
-        let ask = Ask::Join { layout: layout.clone(), loopback, idle: grant.limits.idle.unwrap_or(super::IDLE) };
+        let ask = Ask::Join { layout: layout.clone(), loopback, idle: grant.limits.idle.unwrap_or(super::IDLE), key };
         let mut attempts = 1..=ATTEMPTS;
-        let (holder, (welcome, files)) = loop {
+        loop {
             let holder = reach_or_start(&grant.dirs.state.join(PLACE), &name(id))?;
-            match frames::send(&holder, &ask, &[]).and_then(|()| frames::receive::<Result<Welcome, Failure>>(&holder)) {
-                Ok(answer) => break (holder, answer),
+            match frames::send(&holder, &ask, &[]).and_then(|()| frames::receive(&holder)) {
+                Ok(answer) => return Self::new(holder, answer, layout, view),
                 Err(_) if attempts.next().is_some() => {}
                 Err(error) => return Err(Failure::new("join the session", error)),
             }
+        }
+    }
+
+    pub(super) fn new(
+        holder: UnixStream,
+        (welcome, files): (Result<Welcome, Failure>, Vec<OwnedFd>),
+        layout: Option<Vec<OsString>>,
+        view: &mut View,
+    ) -> Result<Self, Failure> {
+        let Welcome::Parts { resolver, wants_standby } = welcome? else {
+            return Ok(Self { holder, loopback: None, tmp: None, spare: Some(Spare(files)), wants_standby: false });
         };
         let mut files = files.into_iter();
-        let loopback = match welcome?.resolver {
+        let loopback = match resolver {
             Some(address) => {
                 let mut next = || files.next().ok_or("too many files are open").step("join the session");
                 view.set_resolver(address);
@@ -67,7 +82,8 @@ impl Lease {
             }
             None => None,
         };
-        Ok(Self { holder, loopback, tmp: files.next().zip(layout).map(|(tree, layout)| SharedTmp { tree, layout }) })
+        let tmp = files.next().zip(layout).map(|(tree, layout)| SharedTmp { tree, layout });
+        Ok(Self { holder, loopback, tmp, spare: None, wants_standby })
     }
 
     /// What init needs of it.
@@ -91,17 +107,19 @@ impl AsFd for Lease {
 /// Ends a session's background processes, waits for their records, and drops its `/tmp`.
 /// Returns whether there was such a session.
 pub fn end(state: &Path, id: &str) -> io::Result<bool> {
+    Ok(find(state, id)?.is_some_and(|holder| dismiss(&holder, &Ask::End)))
+}
+
+pub(super) fn find(state: &Path, id: &str) -> io::Result<Option<UnixStream>> {
     match File::open(state.join(PLACE)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-        dir => dismiss(&dir?, &name(id), &Ask::End),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        dir => reach(&dir?, &name(id)),
     }
 }
 
-fn dismiss(dir: &File, name: &OsStr, ask: &Ask) -> io::Result<bool> {
-    let Some(holder) = reach(dir, name)? else { return Ok(false) };
-    // It answers by hanging up.
-    let _ = frames::send(&holder, ask, &[]).and_then(|()| frames::receive::<()>(&holder));
-    Ok(true)
+/// Returns whether the holder heard it. It answers by hanging up.
+fn dismiss(holder: &UnixStream, ask: &Ask) -> bool {
+    frames::send(holder, ask, &[]).map(|()| frames::receive::<()>(holder)).is_ok()
 }
 
 fn name(id: &str) -> OsString {
@@ -154,9 +172,10 @@ fn make_room(dir: &File) {
         return;
     }
     entries.sort_by_cached_key(|entry| entry.metadata().and_then(|socket| socket.modified()).ok());
-    let is_gone = |entry: &&fs::DirEntry| match dismiss(dir, &entry.file_name(), &Ask::EndIfUnused) {
-        Ok(false) => fs::remove_file(entry.path()).is_ok(),
-        _ => !entry.path().exists(),
+    let is_gone = |entry: &&fs::DirEntry| match reach(dir, &entry.file_name()) {
+        Ok(Some(holder)) => dismiss(&holder, &Ask::EndIfUnused) && !entry.path().exists(),
+        Ok(None) => fs::remove_file(entry.path()).is_ok(),
+        Err(_) => false,
     };
     entries.iter().filter(is_gone).take(surplus).for_each(drop);
 }

@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 type Caller = (u16, SocketAddr);
 
 /// The broker's end.
-pub struct Voucher(UnixStream);
+pub struct Voucher(pub UnixStream);
 
 /// The proxy's end.
 pub struct Doorman {
@@ -29,7 +29,7 @@ pub struct Doorman {
 }
 
 pub fn pair() -> io::Result<(Voucher, Doorman)> {
-    UnixStream::pair().map(|(inner, socket)| (Voucher(inner), Doorman { socket, expected: Mutex::default() }))
+    UnixStream::pair().map(|(inner, socket)| (Voucher(inner), Doorman::new(socket)))
 }
 
 fn canonical(address: SocketAddr) -> SocketAddr {
@@ -52,6 +52,10 @@ impl AsFd for Voucher {
 }
 
 impl Doorman {
+    pub fn new(socket: UnixStream) -> Self {
+        Self { socket, expected: Mutex::default() }
+    }
+
     pub fn admits(&self, door: u16, source: SocketAddr) -> bool {
         let mut expected = self.expected.lock().unwrap_or_else(PoisonError::into_inner);
         let deadline = Instant::now() + PATIENCE;

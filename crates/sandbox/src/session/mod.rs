@@ -6,6 +6,8 @@
 mod holder;
 mod lease;
 pub(crate) mod loopback;
+mod shelf;
+pub(crate) mod standby;
 
 use std::time::Duration;
 

@@ -7,6 +7,7 @@ pub mod signals;
 pub mod terminal;
 mod watch;
 
+use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, PoisonError};
@@ -21,9 +22,10 @@ use self::deputy::Order;
 use self::terminal::Unplugged;
 pub use self::watch::readable;
 use self::watch::{End, Watch};
-use crate::error::Step;
+use crate::error::{Failure, Step};
 use crate::init::{self, Init};
 use crate::limits::Cgroups;
+use crate::session::standby::{self, Nursery};
 use crate::session::{Aftermath, Background, Lease, Session, Sharing, Survivors};
 use crate::view::View;
 use crate::{Changes, Ending, Error, Extras, Job, Limit, Outcome, Refusal, environment, network, paths};
@@ -45,7 +47,7 @@ pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMu
 pub fn run_with(
     job: &Job,
     grant: &Grant,
-    changes: Changes,
+    mut changes: Changes,
     extras: Extras,
     on_refusal: &mut dyn FnMut(&Refusal),
 ) -> Result<(Outcome, Aftermath), Error> {
@@ -62,10 +64,9 @@ pub fn run_with(
     let job = &Job { streams: unplugged.streams(job.streams), ..*job };
     let mut variables = environment::inside(job.env, job.cwd, grant);
     let mut view = View::plan(job, grant, &variables, previewed)?;
-    let lease = session.map(|(id, loopback)| Lease::take(id, grant, &mut view, loopback)).transpose()?;
-    let loopback = lease.as_ref().and_then(|lease| lease.loopback.as_ref());
-    let (inside, network) = (job.network.filter(|_| !previewed))
-        .map(|access| network::prepare(access, job, &grant.dirs.state, loopback.is_some(), &mut view, &mut variables))
+    let is_shared = session.is_some_and(|(_, loopback)| loopback);
+    let (inside, mut network) = (job.network.filter(|_| !previewed))
+        .map(|access| network::prepare(access, job, &grant.dirs.state, is_shared, &mut view, &mut variables))
         .transpose()?
         .unzip();
     view.furnish(extras.fixtures);
@@ -73,45 +74,53 @@ pub fn run_with(
         let grant = Grant { env: visitor.passed.to_vec(), ..grant.clone() };
         variables.extend(environment::inside(visitor.env, job.cwd, &grant));
     }
+    let key = background.as_ref().and_then(|next| standby::key(grant, &view, inside.as_ref(), &next.recorder));
     let cgroups = Cgroups::create(&grant.limits);
-    let ledger = toprope_provenance::Ledger::open(&grant.dirs.state).step("open the record of commits")?;
-    let (socket, inits_end) = UnixStream::pair().step("make a socket")?;
     let (relay, pipes) = output::Relay::new(job.streams, grant.limits.output, job.concealed).step("make a pipe")?;
     let signals = signals::Relay::new(job.foreground, background.is_some()).step("watch for signals")?;
-
-    let streams = pipes.as_ref().map_or(job.streams, |[out, err]| [job.streams[0], out.as_fd(), err.as_fd()]);
-    let mut keep: Vec<BorrowedFd> = [inits_end.as_fd(), ledger.as_fd()].into_iter().chain(streams).collect();
-    keep.extend(cgroups.descriptors());
-    keep.extend(inside.iter().flat_map(network::Inside::descriptors));
-    keep.extend(lease.iter().flat_map(Lease::descriptors));
-    keep.extend(background.iter().flat_map(|background| background.recorder.descriptors()));
-    if let Changes::Journalled(recorder) = &changes {
-        keep.extend(recorder.descriptors());
-    }
-    let keep: Vec<RawFd> = keep.iter().map(AsRawFd::as_raw_fd).collect();
-    let init = Init {
-        job: &Job { streams, ..*job },
-        grant,
-        view: &view,
-        variables: &variables,
-        network: inside.as_ref(),
-        lease: lease.as_ref(),
-        cgroups: &cgroups,
-        // What may outlive the caller must not be able to read its terminal, nor have a visit open it.
-        detached: background.is_some() || (extras.visitor.is_some() && terminal::device(job.streams).is_none()),
-        // A visit is served by a thread that has the outer supervisor's mask.
-        signal_mask: if extras.visitor.is_some() { signal::Set::of(&[]) } else { signals.original_mask() },
-        ids: (rustix::process::geteuid(), rustix::process::getegid()),
-    };
-    // A list that another thread was just loading would stay half loaded in the copy.
-    let _ = grant.permits(Rights::WRITE, &grant.workspace.join("."));
     let saved_terminal = (job.foreground && background.is_none()).then(|| terminal::Saved::of(job.streams));
-    let within: Vec<_> = loopback.iter().flat_map(|loopback| &loopback.namespaces).map(AsFd::as_fd).collect();
-    let namespaces = if within.is_empty() { NAMESPACES } else { NAMESPACES | UnshareFlags::NEWIPC };
-    let body = || init.run(inits_end, changes, background.take().map(|background| background.recorder), ledger);
-    let child = toprope_sys::process::fork_within(&within, namespaces, &keep, body)
-        .step("create namespaces")
-        .map_err(|failure| failure.advise(init::NEEDS_NAMESPACES))?;
+    let streams = pipes.as_ref().map_or(job.streams, |[out, err]| [job.streams[0], out.as_fd(), err.as_fd()]);
+    let command = Job { streams, ..*job };
+    // A visit is served by a thread that has the outer supervisor's mask.
+    let signal_mask = if extras.visitor.is_some() { signal::Set::of(&[]) } else { signals.original_mask() };
+
+    let mut join = |key| session.map(|(id, loopback)| Lease::take(id, grant, &mut view, loopback, key)).transpose();
+    let mut lease = join(key)?;
+    let mut started = None;
+    if let Some(spare) = lease.as_mut().and_then(|lease| lease.spare.take()) {
+        if let (Changes::Journalled(own), Some(next)) = (&changes, &background) {
+            started = spare.start(&command, &variables, [own, &next.recorder], network.as_mut());
+        }
+        if started.is_none() {
+            lease = join(None)?;
+        }
+    }
+    if let (Some(((session, _), key)), Changes::Journalled(recorder)) = (session.zip(key), &mut changes)
+        && lease.as_ref().is_some_and(|lease| lease.wants_standby)
+    {
+        let (view, network, background) = (&mut view, inside.as_ref(), &mut background);
+        Nursery { session, key, job, grant, view, network, recorder, background, signal_mask }.leave();
+    }
+    let (socket, child) = match started {
+        Some(socket) => (socket, None),
+        None => {
+            let init = Init {
+                job: &command,
+                grant,
+                view: &view,
+                variables: &variables,
+                network: inside.as_ref(),
+                lease: lease.as_ref(),
+                cgroups: &cgroups,
+                // What may outlive the caller must not be able to read its terminal, nor have a visit open it.
+                detached: background.is_some() || (extras.visitor.is_some() && terminal::device(job.streams).is_none()),
+                waits: false,
+                signal_mask,
+                ids: (rustix::process::geteuid(), rustix::process::getegid()),
+            };
+            start(&init, changes, &mut background).map(|(socket, child)| (socket, Some(child)))?
+        }
+    };
     drop(pipes);
 
     let mut watch = Watch {
@@ -137,13 +146,40 @@ pub fn run_with(
     let _terminal = saved_terminal;
     let followed = follow(&mut watch, relay);
     if followed.is_err() {
-        let _ = socket.shutdown(std::net::Shutdown::Both);
+        // Init ends every process, and then hangs up.
+        let _ = socket.shutdown(Shutdown::Write).and_then(|()| std::io::copy(&mut &socket, &mut std::io::sink()));
     }
-    collect(child, followed.is_err());
+    child.into_iter().for_each(|child| collect(child, followed.is_err()));
     let (End { account, root, survivors }, news) = followed?;
     let survivors =
         if holds_terminal && survivors == Survivors::Ended { Survivors::EndedForTerminal } else { survivors };
     Ok((watch.outcome(account, root)?, Aftermath { survivors, news }))
+}
+
+/// Starts init in a copy of this process, where it takes the recorder of `background`.
+pub fn start(init: &Init, changes: Changes, background: &mut Option<Background>) -> Result<(UnixStream, Pid), Failure> {
+    let grant = init.grant;
+    let ledger = toprope_provenance::Ledger::open(&grant.dirs.state).step("open the record of commits")?;
+    let (socket, inits_end) = UnixStream::pair().step("make a socket")?;
+    let mut keep: Vec<BorrowedFd> = [inits_end.as_fd(), ledger.as_fd()].into_iter().chain(init.job.streams).collect();
+    keep.extend(init.cgroups.descriptors());
+    keep.extend(init.network.into_iter().flat_map(network::Inside::descriptors));
+    keep.extend(init.lease.into_iter().flat_map(Lease::descriptors));
+    keep.extend(background.iter().flat_map(|background| background.recorder.descriptors()));
+    if let Changes::Journalled(recorder) = &changes {
+        keep.extend(recorder.descriptors());
+    }
+    let keep: Vec<RawFd> = keep.iter().map(AsRawFd::as_raw_fd).collect();
+    // A list that another thread was just loading would stay half loaded in the copy.
+    let _ = grant.permits(Rights::WRITE, &grant.workspace.join("."));
+    let loopback = init.lease.and_then(|lease| lease.loopback.as_ref());
+    let within: Vec<_> = loopback.iter().flat_map(|loopback| &loopback.namespaces).map(AsFd::as_fd).collect();
+    let namespaces = if within.is_empty() { NAMESPACES } else { NAMESPACES | UnshareFlags::NEWIPC };
+    let body = || init.run(inits_end, changes, background.take().map(|background| background.recorder), ledger);
+    let child = toprope_sys::process::fork_within(&within, namespaces, &keep, body)
+        .step("create namespaces")
+        .map_err(|failure| failure.advise(init::NEEDS_NAMESPACES))?;
+    Ok((socket, child))
 }
 
 /// Follows a run until its command has ended, and then ends its network or hands it over.
@@ -162,7 +198,7 @@ fn follow(watch: &mut Watch, relay: output::Relay) -> Result<(End, crate::sessio
             Ok((end, news))
         });
         if result.is_err() {
-            let _ = watch.socket.shutdown(std::net::Shutdown::Both);
+            let _ = watch.socket.shutdown(Shutdown::Write);
         }
         result
     });

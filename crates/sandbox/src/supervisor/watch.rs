@@ -117,7 +117,7 @@ impl Watch<'_> {
                 (Message::Refused(refusal), _) => self.hear(refusal),
                 (Message::Listening(target), listener) => self.listen(listener.ok_or(Error::Lost)?, target)?,
                 (Message::Dialled(path), _) => self.network.as_ref().ok_or(Error::Lost)?.dialled(&path)?,
-                (Message::Socket, _) => return Err(Error::Lost),
+                (Message::Socket | Message::Started, _) => return Err(Error::Lost),
                 (Message::Visitor, socket) => {
                     self.on_visitor.zip(socket).into_iter().for_each(|(receive, socket)| receive(socket.into()));
                 }

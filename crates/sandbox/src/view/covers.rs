@@ -17,7 +17,7 @@ use crate::paths;
 /// A secret file past this size is hidden whole.
 pub const SECRET_SIZE_LIMIT: usize = 1 << 20;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Cover {
     /// A secret file, with the values of `keys` replaced.
     Masked { kind: FileKind, content: Vec<u8>, keys: Vec<String> },

@@ -36,7 +36,7 @@ pub const DATA: &str = include_str!("../../data/view.txt");
 pub const BLIND: &str = "/.unreadable";
 
 /// What stands at one path of the jail.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Node {
     /// A private directory.
     Scratch,
@@ -82,7 +82,7 @@ impl Node {
 }
 
 /// Nodes by path. A parent sorts before its children, which is the order to mount in.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Hash)]
 pub struct View {
     nodes: BTreeMap<OsString, Node>,
     workspace: PathBuf,
@@ -95,6 +95,8 @@ pub struct View {
     /// Where the user's git configuration looks for hooks.
     pub hook_paths: Vec<PathBuf>,
     pub kept: Kept,
+    /// Where the jail's resolv.conf is, if it has one.
+    pub resolver: Option<PathBuf>,
     /// The user's git configuration asks for signed commits, which the jail has no key for.
     pub lacks_signing_key: bool,
     /// The repository's other work trees, of which the jail shows only the `.git` file.

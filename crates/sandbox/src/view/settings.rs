@@ -8,7 +8,6 @@ use toprope_git::config::{self, Entry};
 use toprope_policy::grant::beneath;
 
 use super::{Cover, Node, Plan, git_credentials};
-use crate::init::resolver;
 use crate::paths;
 
 const SIZE_LIMIT: usize = 1 << 20;
@@ -57,7 +56,8 @@ impl Plan<'_> {
 
         let resolver = Path::new("/etc/resolv.conf");
         if let Some(real) = self.reach(resolver, true).filter(|real| self.view.shows(real)) {
-            self.view.set(&real, Node::Cover(Cover::Replaced(resolver::settings(std::net::Ipv4Addr::LOCALHOST))));
+            self.view.resolver = Some(real);
+            self.view.set_resolver(std::net::Ipv4Addr::LOCALHOST);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Cover, Node, View};
 use crate::init::resolver;
@@ -33,9 +33,23 @@ impl View {
     }
 
     pub fn set_resolver(&mut self, address: Ipv4Addr) {
-        let usual = Node::Cover(Cover::Replaced(resolver::settings(Ipv4Addr::LOCALHOST)));
-        for node in self.nodes.values_mut().filter(|node| **node == usual) {
-            *node = Node::Cover(Cover::Replaced(resolver::settings(address)));
+        // A rule may have hidden it since.
+        let is_free = |path: &PathBuf| !matches!(self.enclosing(path), Some((_, Node::Cover(Cover::Hidden))));
+        if let Some(path) = self.resolver.clone().filter(is_free) {
+            self.set(&path, Node::Cover(Cover::Replaced(resolver::settings(address))));
         }
+    }
+
+    /// The host's files and directories that the mounts are made from.
+    pub fn sources(&self) -> impl Iterator<Item = &Path> {
+        self.nodes().flat_map(|(path, node)| {
+            let (source, lowers) = match node {
+                Node::Cache => (Some(path), self.kept.lowers(path)),
+                Node::Alias(source) => (Some(source.as_path()), &[][..]),
+                Node::Blind | Node::Socket => (Some(path), &[][..]),
+                _ => (Some(path).filter(|_| node.shows_host()), &[][..]),
+            };
+            source.into_iter().chain(lowers.iter().map(PathBuf::as_path))
+        })
     }
 }

@@ -173,3 +173,10 @@ impl Kept {
         }
     }
 }
+
+/// By what it mounts and saves, and not by the locks that it holds.
+impl std::hash::Hash for Kept {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (&self.dir, &self.lowers, &self.sources, self.is_online).hash(state);
+    }
+}

@@ -1,0 +1,208 @@
+//! Jails that are built before they are needed.
+//!
+//! When a session has wanted the same jail twice, a copy of that run's supervisor stays behind and keeps one ready, with
+//! init waiting in it. A later run plans its view as always, and gets that jail only if everything that it was built
+//! from is equal. Each is used once, so it holds nothing of an earlier run's.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::hash::{Hash, Hasher};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::Resource;
+use rustix::thread::UnshareFlags;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use toprope_journal::{Identity, Recorder};
+use toprope_policy::grant::Grant;
+use toprope_sys::signal;
+
+use super::holder::Ask;
+use super::{Background, Lease, lease};
+use crate::channel::{self, Message};
+use crate::environment::Variables;
+use crate::init::Init;
+use crate::limits::Cgroups;
+use crate::network::{Inside, Outside};
+use crate::paths::Inode;
+use crate::view::View;
+use crate::{Changes, Job, frames, supervisor};
+
+/// A digest of everything that init is built from, apart from a [`Start`].
+pub type Key = [u8; 32];
+
+/// What a command inherits from its caller, by the lines of /proc/self/status that show it.
+const INHERITED: [&str; 9] =
+    ["Umask", "Uid", "Gid", "Groups", "SigBlk", "SigIgn", "NoNewPrivs", "Seccomp", "Cpus_allowed:"];
+const RESOURCES: [Resource; 9] = [
+    Resource::As,
+    Resource::Core,
+    Resource::Cpu,
+    Resource::Data,
+    Resource::Fsize,
+    Resource::Memlock,
+    Resource::Nofile,
+    Resource::Nproc,
+    Resource::Stack,
+];
+
+/// What a waiting init is told. The standard streams come with it.
+#[derive(Serialize, Deserialize)]
+pub struct Start {
+    pub program: OsString,
+    pub argv: Vec<OsString>,
+    pub cwd: OsString,
+    pub variables: Variables,
+    /// Of the command's record, and of its sequel.
+    pub identities: [Identity; 2],
+}
+
+struct Digester(Sha256);
+
+impl Hasher for Digester {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        unreachable!("the whole digest is used")
+    }
+}
+
+/// `None` if this run's jail cannot be built ahead.
+pub fn key(grant: &Grant, view: &View, network: Option<&Inside>, recorder: &Recorder) -> Option<Key> {
+    // Control groups are made for one run, and a waiting jail must not hold the only name server's address.
+    (grant.limits.memory.is_none() && grant.limits.processes.is_none() && view.resolver.is_some()).then_some(())?;
+    let mut digester = Digester(Sha256::new());
+    let text = |path: &str| std::fs::read_to_string(path).ok();
+    let inode = |path| rustix::fs::stat(path).ok().map(|stat| Inode::of(&stat));
+    let status = text("/proc/self/status")?;
+    let inherited = status.lines().filter(|line| INHERITED.iter().any(|name| line.starts_with(name)));
+    inherited.for_each(|line| line.hash(&mut digester));
+    RESOURCES.map(rustix::process::getrlimit).map(|limit| (limit.current, limit.maximum)).hash(&mut digester);
+    (text("/proc/self/cgroup"), rustix::process::getpriority_process(None).ok()).hash(&mut digester);
+    [inode("/proc/self/exe")?, inode("/proc/self/ns/mnt")?, inode("/")?].hash(&mut digester);
+    Inode::of(&rustix::fs::fstat(recorder.directory()).ok()?).hash(&mut digester);
+    format!("{grant:?} {:?}", recorder.settings()).hash(&mut digester);
+    (view, network).hash(&mut digester);
+    Some(digester.0.finalize().into())
+}
+
+/// The supervisor's ends of the sockets to a waiting init.
+pub struct Spare(pub Vec<OwnedFd>);
+
+impl Spare {
+    /// Returns the socket to init once the command is sure to be started. `None` if the jail is out of date.
+    pub fn start(
+        self,
+        job: &Job,
+        variables: &Variables,
+        recorders: [&Recorder; 2],
+        network: Option<&mut Outside>,
+    ) -> Option<UnixStream> {
+        let mut sockets = self.0.into_iter().map(UnixStream::from);
+        let socket = sockets.next()?;
+        let links = network.as_ref().and_then(|_| sockets.next().zip(sockets.next()));
+        (links.is_some() == network.is_some()).then_some(())?;
+        let start = Start {
+            program: job.program.into(),
+            argv: job.argv.to_vec(),
+            cwd: job.cwd.into(),
+            variables: variables.clone(),
+            identities: recorders.map(Recorder::identity),
+        };
+        frames::send(&socket, &start, &job.streams).ok()?;
+        let Ok((Message::Started, _)) = channel::receive(&socket) else { return None };
+        network.zip(links).into_iter().for_each(|(network, (link, door))| network.rewire(link, door));
+        Some(socket)
+    }
+}
+
+/// All that it takes to build one jail again and again.
+pub struct Nursery<'a, 'b> {
+    pub session: &'a str,
+    pub key: Key,
+    /// Its streams and its command are not used.
+    pub job: &'a Job<'a>,
+    pub grant: &'a Grant,
+    pub view: &'a mut View,
+    pub network: Option<&'a Inside<'a>>,
+    pub recorder: &'a mut Recorder,
+    /// Taken only in copies of this process.
+    pub background: &'a mut Option<Background<'b>>,
+    pub signal_mask: signal::Set,
+}
+
+impl Nursery<'_, '_> {
+    /// Leaves a copy of this process behind. Without one, runs are only slower.
+    pub fn leave(mut self) {
+        let recorders = self.background.iter().map(|background| &background.recorder).chain([&*self.recorder]);
+        let keep: Vec<_> = recorders.flat_map(Recorder::descriptors).map(|file| file.as_raw_fd()).collect();
+        if let Ok(child) = toprope_sys::process::fork_into(UnshareFlags::empty(), &keep, || _ = self.serve()) {
+            supervisor::collect(child, false);
+        }
+    }
+
+    /// Returns when the holder has no more use for it, or when the host's mounts change.
+    fn serve(&mut self) -> Option<()> {
+        toprope_sys::process::leave_callers().ok()?;
+        signal::Set::of(&[]).restore();
+        let _ = rustix::thread::set_name(c"toprope-standby");
+        let mounts = File::open("/proc/self/mountinfo").ok()?;
+        let holder = lease::find(&self.grant.dirs.state, self.session).ok()??;
+        let layout = self.view.tmp_layout();
+        frames::send(&holder, &Ask::Enlist { key: self.key, layout: layout.clone() }, &[]).ok()?;
+        loop {
+            let mut ready = [PollFd::new(&mounts, PollFlags::PRI), PollFd::new(&holder, PollFlags::IN)];
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None)).ok()?;
+            ready[0].revents().is_empty().then_some(())?;
+            let welcome = frames::receive(&holder).ok()?;
+            let lease = Lease::new(holder.try_clone().ok()?, welcome, layout.clone(), self.view).ok()?;
+            let sockets = self.build(&lease)?;
+            frames::send(&holder, &Ask::Offer, &sockets.iter().map(AsFd::as_fd).collect::<Vec<_>>()).ok()?;
+        }
+    }
+
+    /// Returns the sockets of a [`Spare`].
+    fn build(&mut self, lease: &Lease) -> Option<Vec<UnixStream>> {
+        let (inside, links) = self.network.map(Inside::renewed).transpose().ok()?.unzip();
+        let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+        let init = Init {
+            job: &Job { streams, ..*self.job },
+            grant: self.grant,
+            view: self.view,
+            variables: &Variables::new(),
+            network: inside.as_ref(),
+            lease: Some(lease),
+            cgroups: &Cgroups::default(),
+            detached: true,
+            waits: true,
+            signal_mask: self.signal_mask,
+            ids: (rustix::process::geteuid(), rustix::process::getegid()),
+        };
+        let (socket, child) = supervisor::start(&init, Changes::Journalled(self.recorder), self.background).ok()?;
+        supervisor::collect(child, false);
+        Some([socket].into_iter().chain(links.into_iter().flatten()).collect())
+    }
+}
+
+/// The host's files that a waiting jail's mounts were made from.
+pub struct Sources(Vec<(PathBuf, Option<Inode>)>);
+
+impl Sources {
+    /// Call it before the mounts are made, and before entering the jail.
+    pub fn of(view: &View) -> Self {
+        Self(view.sources().map(|path| (path.to_owned(), inode(path))).collect())
+    }
+
+    pub fn stand(&self) -> bool {
+        self.0.iter().all(|(path, before)| inode(path) == *before)
+    }
+}
+
+fn inode(path: &std::path::Path) -> Option<Inode> {
+    crate::paths::lstat(path).ok().map(|stat| Inode::of(&stat))
+}
