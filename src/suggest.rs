@@ -1,6 +1,8 @@
 //! `toprope policy suggest`: turns what is asked or refused again and again into a patch for the project's policy.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::env;
+use std::ffi::OsStr;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
@@ -61,6 +63,17 @@ impl Addition {
     fn is_open(&self, gate: &Gate) -> bool {
         let approvals = Request::from_json(&self.example).map(|request| gate.decide_afresh(&request).approvals);
         approvals.is_ok_and(|asked| !asked.is_empty() && asked.iter().all(|approval| approval.remember.is_some()))
+    }
+
+    /// An agent can cause refusals at will, so those alone must not win it a place where programs find code or settings.
+    fn needs_a_persons_yes(&self) -> bool {
+        let path = Path::new(&self.value);
+        let is_loaded = |name: &OsStr| name.as_encoded_bytes().starts_with(b".") || name == "bin";
+        let is_searched = |dir: &Path| env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|own| own == dir);
+        let is_users = |dir: &Path| rustix::fs::access(dir, rustix::fs::Access::WRITE_OK).is_ok();
+        self.table == "filesystem"
+            && (path.iter().any(is_loaded)
+                || (self.key != "read" && path.parent().is_none_or(|dir| is_searched(dir) || !is_users(dir))))
     }
 
     /// Returns whether it was missing.
@@ -154,7 +167,7 @@ fn refusals(log: &Log, workspace: &Path) -> Result<Vec<(Permit, bool)>, Failure>
 fn lifted_by(refusal: &serde_json::Value) -> Option<Permit> {
     let operation = match (refusal["rule"].as_str()?, refusal["action"].as_str()?) {
         ("network.unlisted" | "jail.network", "connect to") => Operation::Connect,
-        ("jail.outside" | "jail.rights", "read") => Operation::Read,
+        ("jail.outside" | "jail.rights", "show") => Operation::Read,
         ("jail.outside" | "jail.rights", "create") => Operation::Create,
         ("jail.outside" | "jail.rights", "append") => Operation::Append,
         ("jail.outside" | "jail.rights", "write") => Operation::Write,
@@ -176,7 +189,8 @@ pub fn main(gate: &Gate) -> Result<(), Failure> {
     let mut policy: DocumentMut = body.parse().map_err(|error| Failure::Invalid(format!("{PROJECT_FILE}: {error}")))?;
     let mut is_changed = false;
     for (addition, Tally { approved, waited, refused, .. }) in tallies(gate.policy().workspace())? {
-        if approved.max(waited.len() + refused) >= REPEATED && addition.is_open(gate) && addition.add_to(&mut policy) {
+        let unanswered = if addition.needs_a_persons_yes() { 0 } else { waited.len() + refused };
+        if approved.max(unanswered) >= REPEATED && addition.is_open(gate) && addition.add_to(&mut policy) {
             let Addition { table, key, value, .. } = addition;
             say(format_args!(
                 "{table}.{key} {value}: approved {approved} times, left waiting {} times, refused in {refused} runs",

@@ -65,8 +65,10 @@ fn what_the_jail_refused_again_and_again_is_suggested_unless_it_is_a_boundary() 
     let notes = world.write(world.outside.join("notes"), "old\n");
     world.write(world.home.join(".ssh/config"), "");
     world.write(world.home.join(".bashrc"), "");
-    world.mkdir(&world.config);
-    let boundaries = "echo >~/.ssh/config; echo >~/.config/toprope/policy.toml; echo >~/.bashrc";
+    [world.config.clone(), world.home.join(".local/bin"), world.home.join("bin")]
+        .iter()
+        .for_each(|dir| world.mkdir(dir));
+    let boundaries = "echo >~/.ssh/config; echo >~/.config/toprope/policy.toml; echo >~/.bashrc; echo >/etc/planted; echo >~/.local/bin/ls; echo >~/bin/ls";
     let script = format!("{boundaries}; echo new >../outside/notes; echo new >../outside/notes");
     for _ in 0..2 {
         toprope(&world, "policy suggest").ok().says(&["nothing to suggest"]);
@@ -74,7 +76,10 @@ fn what_the_jail_refused_again_and_again_is_suggested_unless_it_is_a_boundary() 
     }
     toprope(&world, "policy suggest --workspace ../outside").ok().says(&["nothing to suggest"]);
     let suggested = toprope(&world, "policy suggest").ok().says(&["outside/notes", "refused in 2 runs"]);
-    assert!([".ssh", "policy.toml", ".bashrc"].iter().all(|name| !suggested.stdout.contains(name)), "{suggested}");
+    assert!(
+        [".ssh", "policy.toml", ".bashrc", "/etc", "bin/ls"].iter().all(|name| !suggested.stdout.contains(name)),
+        "{suggested}"
+    );
     world.write("../patch", &suggested.stdout);
     world.host("git apply ../patch; toprope trust");
     world.jailed(&[], "echo new >../outside/notes").finish().ok();
