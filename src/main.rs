@@ -5,6 +5,7 @@ mod audit;
 mod check;
 mod export;
 mod grants;
+mod guest;
 mod held;
 mod hook;
 mod hosts;
@@ -73,6 +74,8 @@ enum Command {
     Policy(policy::Args),
     /// Store, list or remove the values of secrets
     Secret(secret::Args),
+    /// Prepare the guest of the microVM boundary
+    Guest(guest::Args),
     /// Accept the workspace's toprope.toml as it is now
     Trust(trust::Args),
     /// Print a shell's completion script
@@ -101,6 +104,7 @@ fn main() -> ExitCode {
         Command::Grants(args) => grants::main(args),
         Command::Policy(args) => policy::main(args),
         Command::Secret(args) => secret::main(args),
+        Command::Guest(args) => guest::main(args),
         Command::Trust(args) => trust::main(args),
         Command::Completions(args) => manual::completions(args),
         Command::Man(args) => manual::man(args),

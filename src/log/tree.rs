@@ -98,6 +98,11 @@ pub fn text(value: &Value) -> &str {
 
 fn details(entry: &Entry) -> Vec<String> {
     let mut lines = Vec::new();
+    match text(entry.field("boundary")) {
+        "process" => lines.push("boundary: process, uncontained".into()),
+        stronger @ ("container" | "microvm") => lines.push(format!("boundary: {stronger}")),
+        _ => {}
+    }
     for permission in entry.permissions() {
         let grounds = ["rule", "source"].map(|key| permission.extra.get(key).and_then(Value::as_str));
         let grounds: Vec<_> = grounds.into_iter().flatten().filter(|part| !permission.reason.contains(part)).collect();

@@ -42,6 +42,9 @@ pub fn main(args: Args) -> Outcome {
     if toprope_gate::nested::is_inside() {
         return nested::main(&args, options);
     }
+    // A contract needs the journal, which sees nothing of an uncontained command.
+    let wanted = &mut options.overrides.boundary.wanted;
+    *wanted = args.verify.as_ref().map(|_| toprope_gate::policy::Boundary::Jail).max(*wanted);
     let request = args.request.request()?;
     let file = args.report.as_deref().map(ReportFile::prepare).transpose()?;
     let mut gate = Gate::open(options)?;

@@ -6,6 +6,7 @@
 mod common;
 
 mod approvals;
+mod boundaries;
 mod commands;
 mod files;
 mod import;

@@ -7,7 +7,7 @@ use rustix::process::{Uid, getuid};
 use toprope_audit::{Call, Log};
 use toprope_policy::grant::Grant;
 use toprope_policy::tool::Tool;
-use toprope_policy::{Action, Decision, Mode, Request};
+use toprope_policy::{Action, Boundary, Decision, Mode, Request};
 
 use crate::authorize::record;
 use crate::files::Stamp;
@@ -78,8 +78,14 @@ impl Gate {
         let (program, argv) = match (&request.action, line) {
             (Action::Argv(argv), _) => {
                 let name = argv.first().cloned().unwrap_or_default();
+                // A container has programs of its own, and looks for them itself.
+                let in_image =
+                    || (self.judge(request).boundary() == Some(Boundary::Container)).then(|| PathBuf::from(&name));
                 (
-                    search.find(&name, &cwd).ok_or_else(|| Refusal::NotFound(name.to_string_lossy().into_owned()))?,
+                    search
+                        .find(&name, &cwd)
+                        .or_else(in_image)
+                        .ok_or_else(|| Refusal::NotFound(name.to_string_lossy().into_owned()))?,
                     argv.clone(),
                 )
             }

@@ -35,7 +35,7 @@ impl Gate {
     /// `target` is `None` if the request was refused.
     pub(crate) fn circumstances(&self, decision: &Decision, target: Option<&Target>) -> Fields {
         let effects = decision.effects.iter().filter(|effect| effect.kind != EffectKind::Run);
-        let boundary = decision.grant.as_ref().and_then(|scope| scope.boundary);
+        let boundary = decision.boundary();
         let fields = [
             ("policyHash", json!(hex::encode(self.policy_hash.0.clone().finalize()))),
             ("workspace", json!(self.policy.workspace().to_string_lossy())),

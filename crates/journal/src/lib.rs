@@ -26,6 +26,7 @@ pub use diff::{Diff, Difference, Status};
 pub use error::{Error, Result};
 pub use history::History;
 pub use journal::{Journal, Run, Selector};
+pub use node::know_root_as;
 pub use parked::Parked;
 pub use recorder::Recorder;
 pub use run::{Identity, RunInfo, Summary};

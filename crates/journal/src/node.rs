@@ -69,6 +69,17 @@ pub struct Node {
     pub blob: Option<Blob>,
 }
 
+static ROOTS_NUMBER: std::sync::OnceLock<u32> = std::sync::OnceLock::new();
+
+/// Says that root's user and group have another number in this process's user namespace. Records hold the host's.
+pub fn know_root_as(number: u32) {
+    let _ = ROOTS_NUMBER.set(number);
+}
+
+fn on_host(id: u32) -> u32 {
+    if ROOTS_NUMBER.get() == Some(&id) { 0 } else { id }
+}
+
 impl Node {
     /// `target` is asked only for a symbolic link.
     #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between platforms")]
@@ -83,8 +94,8 @@ impl Node {
         Ok(Self {
             kind,
             mode: stat.st_mode as u32 & 0o7777,
-            user: stat.st_uid,
-            group: stat.st_gid,
+            user: on_host(stat.st_uid),
+            group: on_host(stat.st_gid),
             links: stat.st_nlink as u64,
             stamp: Stamp {
                 inode: Inode { device: stat.st_dev as u64, number: stat.st_ino as u64 },

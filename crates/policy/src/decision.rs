@@ -173,6 +173,11 @@ pub struct Decision {
 }
 
 impl Decision {
+    /// What its command would run under. `None` if it is denied, or is not a command.
+    pub fn boundary(&self) -> Option<Boundary> {
+        self.grant.as_ref()?.boundary
+    }
+
     /// The denial of something that could not be judged.
     pub fn invalid(mode: Mode, reason: String) -> Self {
         let (effects, approvals, ignored) = Default::default();

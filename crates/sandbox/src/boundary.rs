@@ -3,17 +3,14 @@
 use toprope_policy::grant::{Boundary, Grant};
 
 use crate::session::Aftermath;
-use crate::{Changes, Error, Extras, Job, Outcome, Refusal, supervisor};
+use crate::{Changes, Error, Extras, Job, Outcome, Refusal, container, microvm, process, supervisor};
 
 /// Runs `job` under the boundary of `grant`. `on_refusal` hears of each refusal as it happens.
 pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMut(&Refusal)) -> Result<Outcome, Error> {
-    match grant.boundary {
-        Boundary::Jail => supervisor::run(job, grant, changes, on_refusal),
-        other => Err(Error::Unavailable(other, "this build does not have it".into())),
-    }
+    run_with(job, grant, changes, Extras::default(), on_refusal).map(|(outcome, _)| outcome)
 }
 
-/// As [`run`]. Only the jail has the `extras`, and under any other boundary a run stands alone.
+/// As [`run`]. Only the jail has sessions and takes visitors, so under any other boundary a run stands alone.
 pub fn run_with(
     job: &Job,
     grant: &Grant,
@@ -21,8 +18,15 @@ pub fn run_with(
     extras: Extras,
     on_refusal: &mut dyn FnMut(&Refusal),
 ) -> Result<(Outcome, Aftermath), Error> {
-    match grant.boundary {
-        Boundary::Jail => supervisor::run_with(job, grant, changes, extras, on_refusal),
-        _ => Ok((run(job, grant, changes, on_refusal)?, Aftermath::default())),
-    }
+    let alone = Extras { visitor: extras.visitor, ..Extras::default() };
+    let outcome = match grant.boundary {
+        Boundary::Jail => return supervisor::run_with(job, grant, changes, extras, on_refusal),
+        Boundary::Container => container::run(job, grant, changes, alone, on_refusal),
+        Boundary::Microvm => microvm::run(job, grant, changes, alone, on_refusal),
+        Boundary::Process if matches!(changes, Changes::Previewed) => {
+            Err(Error::Unavailable(Boundary::Process, "it has no dry run".into()))
+        }
+        Boundary::Process => process::run(job, grant),
+    };
+    Ok((outcome?, Aftermath::default()))
 }

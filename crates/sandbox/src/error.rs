@@ -1,7 +1,7 @@
 //! Why a command did not run.
 
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,8 @@ pub enum Error {
     DirectoryStream,
     #[error("{} is not in the jail, or its interpreter is not; if it lies outside the workspace, add --read with its directory", .0.display())]
     NotFound(PathBuf),
+    #[error("{} is not in the container; use an image that has it", .0.display())]
+    NotInImage(PathBuf),
     #[error("cannot execute {}: {}", .0.display(), .1)]
     NotExecutable(PathBuf, std::io::Error),
     #[error("the jail could not be set up, so nothing ran: {0}")]
@@ -28,6 +30,16 @@ pub enum Error {
     Nested,
     #[error("the jail broke down, and the command was ended with it")]
     Lost,
+}
+
+impl Error {
+    /// Why the kernel would not run `program`.
+    pub(crate) fn of_exec(program: &Path, error: std::io::Error) -> Self {
+        match error.kind() {
+            std::io::ErrorKind::NotFound => Self::NotFound(program.to_owned()),
+            _ => Self::NotExecutable(program.to_owned(), error),
+        }
+    }
 }
 
 /// A step of building the jail that did not work.

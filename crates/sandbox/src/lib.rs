@@ -4,17 +4,22 @@
 //! process of the new namespaces, which builds the jail and then acts as the write *broker*. The
 //! *command* is init's child. `docs/architecture.md` says why.
 
+mod around;
 mod boundary;
 mod broker;
 mod channel;
+pub mod container;
 mod environment;
 mod error;
 pub mod frames;
+mod helpers;
 mod init;
 mod limits;
+pub mod microvm;
 mod network;
 mod outcome;
 mod paths;
+mod process;
 mod refusal;
 pub mod session;
 mod supervisor;

@@ -1,6 +1,7 @@
 //! Thin, safe wrappers over the system calls that rustix lacks or leaves unsafe.
 //! This is the only crate with `unsafe`.
 
+pub mod clock;
 pub mod file;
 pub mod memory;
 pub mod net;

@@ -45,9 +45,20 @@ pub fn fork_within(
         exit(BROKEN);
     }
     let Ok(inner) = clone_alone(namespaces, keep, body) else { exit(BROKEN) };
+    attend(inner)
+}
+
+/// Closes every descriptor, waits for `child`, and exits. For a copy of a process that has one thread.
+pub fn attend(child: Pid) -> ! {
     close_from(0, &[]);
-    let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(inner), WaitOptions::empty()));
+    let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()));
     exit(0)
+}
+
+/// Moves this process to new `namespaces`.
+pub fn unshare(namespaces: UnshareFlags) -> Result<()> {
+    // SAFETY: only unsharing the descriptor table can invalidate what other code holds, and that flag is taken out.
+    unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }
 }
 
 /// Whether this process has one thread.

@@ -93,7 +93,7 @@ impl Question {
             request: excerpt(&request.summary()),
             claim: request.reason.as_deref().map(excerpt),
             approvals: decision.approvals.clone(),
-            boundary: decision.grant.as_ref().and_then(|scope| scope.boundary),
+            boundary: decision.boundary(),
             fingerprint: fingerprint(request, cwd, decision),
         }
     }

@@ -118,7 +118,7 @@ impl Report {
                 sandbox::Error::NoSuchPath(_) | sandbox::Error::NeedsRead(_) | sandbox::Error::DirectoryStream,
             ) => 2,
             Error::Sandbox(sandbox::Error::NotExecutable(..)) => 126,
-            Error::Sandbox(sandbox::Error::NotFound(_)) => 127,
+            Error::Sandbox(sandbox::Error::NotFound(_) | sandbox::Error::NotInImage(_)) => 127,
             _ => 125,
         };
         self.ending = Ending::Failed { error: excerpt(&error.to_string()) };

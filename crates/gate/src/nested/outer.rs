@@ -174,6 +174,8 @@ impl Outer {
         let attempt = || -> Result<Report, Refusal> {
             let mut gate = self.recipe.open(|overrides| {
                 overrides.mode = mode.filter(|mode| *mode > self.mode).or(overrides.mode);
+                // Its variables come from inside a jail, and could steer an uncontained program.
+                overrides.boundary.wanted = overrides.boundary.wanted.max(Some(toprope_policy::Boundary::Jail));
                 overrides.limits = overrides.limits.tightened(limits);
             })?;
             gate.guest = Some(Arc::new(guest));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -50,6 +51,9 @@ pub struct BoundaryTable {
     /// Podman or Docker, and its global options. Only in the user's or the managed policy.
     #[schemars(with = "Option<Vec<String>>")]
     engine: Option<Spanned<Vec<String>>>,
+    /// A directory that `toprope guest prepare --to` made. Only in the user's or the managed policy.
+    #[schemars(with = "Option<String>")]
+    guest: Option<Spanned<String>>,
 }
 
 /// What the one who starts toprope says about the boundary.
@@ -79,6 +83,7 @@ pub(crate) struct Settings {
     pub typed: BoundaryOverrides,
     base: Setting<Option<Base>>,
     engine: Setting<Vec<String>>,
+    guest: Setting<Option<PathBuf>>,
 }
 
 impl Merge<'_> {
@@ -113,6 +118,12 @@ impl Merge<'_> {
             let place = self.place(&engine);
             if self.is_a_persons(&place) && self.may_replace(self.policy.boundary.engine.by.clone(), &place) {
                 self.policy.boundary.engine = self.setting(engine.into_inner(), place);
+            }
+        }
+        if let Some(guest) = table.guest {
+            let (dir, place) = ((self.anchors.resolve)(&self.path(&guest)?), self.place(&guest));
+            if self.is_a_persons(&place) && self.may_replace(self.policy.boundary.guest.by.clone(), &place) {
+                self.policy.boundary.guest = self.setting(Some(dir), place);
             }
         }
         Ok(())
@@ -162,10 +173,9 @@ impl Merge<'_> {
             _ => return Err(place.error("this rule names no single program").help("write `Bash(PROGRAM:*)`")),
         }
         if boundary == Boundary::Process {
-            let always = self.policy.boundary.minimums.iter().filter(|(when, _)| *when == When::Always);
-            let ban = always.filter(|(_, least)| least.by.is_managed()).find_map(|(_, least)| least.by.place());
-            if let Some(by) = ban.cloned() {
+            if let Some(by) = self.policy.ban_on_process().filter(|_| self.layer != Layer::Managed) {
                 self.overruled(&place, &by);
+                return Ok(());
             }
             if !self.is_a_persons(&place) {
                 return Ok(());
@@ -189,11 +199,28 @@ impl Policy {
         Container { base: self.boundary.base.value.clone(), engine: self.boundary.engine.value.clone() }
     }
 
+    /// Where the microVM's guest is, if not in the state directory.
+    pub fn guest(&self) -> Option<PathBuf> {
+        self.boundary.guest.value.clone()
+    }
+
+    /// The managed entry that a lower layer's `process` rule would lift, if there is one.
+    fn ban_on_process(&self) -> Option<Place> {
+        let always = self.boundary.minimums.iter().filter(|(when, _)| *when == When::Always);
+        let minimum = always.filter(|(_, least)| least.by.is_managed()).find_map(|(_, least)| least.by.place());
+        let outside = self.outside.by.place().filter(|_| self.outside.is_final());
+        let on_paths = self.deny.path_matchers().chain(self.ask.path_matchers()).map(|(rule, _)| rule);
+        let mut rules = on_paths.chain(self.deny.url_patterns().map(|(rule, _)| rule));
+        let rule = rules.find(|rule| rule.managed).map(|rule| &rule.place);
+        minimum.or(outside).or(self.network_lock()).or(rule).cloned()
+    }
+
     pub(super) fn write_boundary(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Settings { minimums, process, container, microvm, base, engine, .. } = &self.boundary;
+        let Settings { minimums, process, container, microvm, base, engine, guest, .. } = &self.boundary;
         let sets = [("process", process), ("container", container), ("microvm", microvm)];
         let has_rules = sets.iter().any(|(_, set)| !set.rules().is_empty());
-        if minimums.is_empty() && !has_rules && base.value.is_none() && engine.value.is_empty() {
+        if minimums.is_empty() && !has_rules && base.value.is_none() && engine.value.is_empty() && guest.value.is_none()
+        {
             return Ok(());
         }
         writeln!(f, "\n[boundary]")?;
@@ -214,6 +241,9 @@ impl Policy {
             Some(Base::Image(image)) => writeln!(f, "image = {}  # {}", toml_string(image), base.by)?,
             Some(Base::Root(root)) => writeln!(f, "root = {}  # {}", toml_string(root.display()), base.by)?,
             None => {}
+        }
+        if let Some(dir) = &guest.value {
+            writeln!(f, "guest = {}  # {}", toml_string(dir.display()), guest.by)?;
         }
         list(f, "engine", engine.value.iter().map(|word| (word, &engine.by)))
     }

@@ -289,8 +289,20 @@ impl Policy {
             liftable: false,
         });
         let Scope { workspace, paths, network, access, env, limits, boundary } = scope.clone();
-        let (boundary, container) = (boundary.unwrap_or_default(), self.container());
+        let (boundary, container, guest) = (boundary.unwrap_or_default(), self.container(), self.guest());
         let rules = rules.chain(guards).chain(self.secret_file_rules()).collect();
-        Grant { workspace, dirs: self.dirs.clone(), paths, rules, network, access, env, limits, boundary, container }
+        Grant {
+            workspace,
+            dirs: self.dirs.clone(),
+            paths,
+            rules,
+            network,
+            access,
+            env,
+            limits,
+            boundary,
+            container,
+            guest,
+        }
     }
 }

@@ -87,6 +87,9 @@ pub struct Grant {
     pub boundary: Boundary,
     #[serde(skip)]
     pub container: Container,
+    /// Where the microVM's guest is, if not in the state directory.
+    #[serde(skip)]
+    pub guest: Option<PathBuf>,
 }
 
 /// Why a grant does not cover an access.
@@ -121,6 +124,7 @@ impl Grant {
             limits: Limits::default(),
             boundary: Boundary::default(),
             container: Container::default(),
+            guest: None,
         }
     }
 

@@ -7,7 +7,7 @@ use super::command::{Step, doubt};
 use super::ruling::{self, Ruling, Weight};
 use crate::config::When;
 use crate::decision::{EffectKind, Mode, Undo};
-use crate::grant::Boundary;
+use crate::grant::{Boundary, Limits};
 use crate::request::SideEffect;
 use crate::rule::{Rule, RuleSet, Subject, wildcard};
 
@@ -66,6 +66,7 @@ impl<'a> Judge<'a> {
         // Only a sandbox can hold a command to these.
         let is_narrowed = policy.dry_run
             || typed.unsigned
+            || Limits { timeout: None, idle: None, output: None, ..policy.limits } != Limits::default()
             || self.mode() == Mode::Plan
             || request.side_effect == Some(SideEffect::ReadOnly)
             || !request.paths.is_empty()

@@ -51,6 +51,9 @@ impl Broker<'_, '_> {
                 false => Err(self.refuse_unnamed(action, &object)),
             };
         };
+        if let Some(result) = self.set_on_draft(&path, attribute) {
+            return result;
+        }
         let leave = match self.consider(self.right_over(&object), &path) {
             Ok(Leave::Private) => return apply(&object, attribute),
             // The jail's own terminals.

@@ -66,7 +66,10 @@ impl Broker<'_, '_> {
             // The rest of /proc stays closed, since root could change the host through it. An autogroup is the
             // whole terminal session's.
             Some((_, Node::Proc))
-                if resolve::process_of(path) == Some(Process::Commands) && !path.ends_with("autogroup") =>
+                if resolve::process_of(path) == Some(Process::Commands)
+                    && !path.ends_with("autogroup")
+                    // A guest could ask its monitor to write the monitor's own memory.
+                    && self.grant.boundary != toprope_policy::Boundary::Microvm =>
             {
                 return Ok(Leave::Private);
             }

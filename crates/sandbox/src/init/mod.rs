@@ -24,6 +24,7 @@ use toprope_provenance::Ledger;
 use toprope_sys::notify::Listener;
 use toprope_sys::{signal, spawn};
 
+pub use confine::keep_capabilities;
 pub use requests::Requests;
 
 use crate::broker::{Broker, Record};
@@ -238,9 +239,14 @@ impl Init<'_> {
 
 /// Maps the caller's user and group to themselves, in a new user namespace.
 pub fn map_ids(ids: (Uid, Gid)) -> Result<(), Failure> {
-    let (uid, gid) = (ids.0.as_raw(), ids.1.as_raw());
-    let maps =
-        [("setgroups", "deny".into()), ("uid_map", format!("{uid} {uid} 1")), ("gid_map", format!("{gid} {gid} 1"))];
+    renumber(ids, ids)
+}
+
+/// As [`map_ids`], with other numbers `inside` the new namespace.
+pub fn renumber(outside: (Uid, Gid), inside: (Uid, Gid)) -> Result<(), Failure> {
+    let user = format!("{} {} 1", inside.0.as_raw(), outside.0.as_raw());
+    let group = format!("{} {} 1", inside.1.as_raw(), outside.1.as_raw());
+    let maps = [("setgroups", "deny".into()), ("uid_map", user), ("gid_map", group)];
     maps.iter().try_for_each(|(file, text)| std::fs::write(format!("/proc/self/{file}"), text).step("map the user"))
 }
 

@@ -45,9 +45,7 @@ struct Tables {
 
 impl<'a> Inside<'a> {
     pub(super) fn new(access: &'a Access, env: &Variables, link: UnixStream, voucher: Option<Voucher>) -> Self {
-        let private = access.listed.iter().filter(|grant| grant.private).map(|grant| grant.origin.origin());
-        let local = private.filter(|origin| origin.is_loopback()).map(|origin| origin.port());
-        let named_ports = local.chain(toprope_egress::loopback_proxy_ports(env)).collect();
+        let named_ports = super::named_ports(access, env);
         Self { access, link: Reporter::new(link), voucher, named_ports, tables: Mutex::default() }
     }
 

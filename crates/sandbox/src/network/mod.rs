@@ -68,6 +68,13 @@ fn cover_hosts(access: &Access, view: &mut View) {
     }
 }
 
+/// Ports of the loopback that are dialled as origins or as a proxy.
+pub fn named_ports(access: &Access, env: &Variables) -> Vec<u16> {
+    let private = access.listed.iter().filter(|grant| grant.private).map(|grant| grant.origin.origin());
+    let local = private.filter(|origin| origin.is_loopback()).map(|origin| origin.port());
+    local.chain(toprope_egress::loopback_proxy_ports(env)).collect()
+}
+
 /// Programs look up their own host and addresses, and go on without.
 pub fn is_remote(name: &str) -> bool {
     name.contains('.') && !is_reserved(name)

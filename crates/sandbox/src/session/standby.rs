@@ -183,7 +183,8 @@ impl Nursery<'_, '_> {
             signal_mask: self.signal_mask,
             ids: (rustix::process::geteuid(), rustix::process::getegid()),
         };
-        let (socket, child) = supervisor::start(&init, Changes::Journalled(self.recorder), self.background).ok()?;
+        let (socket, child) =
+            supervisor::start(&init, Changes::Journalled(self.recorder), self.background, None).ok()?;
         supervisor::collect(child, false);
         Some([socket].into_iter().chain(links.into_iter().flatten()).collect())
     }

@@ -2,7 +2,7 @@
 
 mod deputy;
 mod hints;
-mod output;
+pub mod output;
 pub mod signals;
 pub mod terminal;
 mod watch;
@@ -22,6 +22,7 @@ use self::deputy::Order;
 use self::terminal::Unplugged;
 pub use self::watch::readable;
 use self::watch::{End, Watch};
+use crate::around::Around;
 use crate::error::{Failure, Step};
 use crate::init::{self, Init};
 use crate::limits::Cgroups;
@@ -37,18 +38,25 @@ const NAMESPACES: UnshareFlags =
 /// Children of earlier runs. Nobody waits for a namespace to be torn down, so the next run collects them.
 static FINISHED: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
-/// Runs `job` in a jail that enforces `grant`. When this returns, every process of the command is gone.
-/// `on_refusal` hears of each refusal as it happens.
-pub fn run(job: &Job, grant: &Grant, changes: Changes, on_refusal: &mut dyn FnMut(&Refusal)) -> Result<Outcome, Error> {
-    run_with(job, grant, changes, Extras::default(), on_refusal).map(|(outcome, _)| outcome)
+/// Runs `job` in a jail that enforces `grant`. When this returns, every process of the command is gone, but for those
+/// that a session lets go on. `on_refusal` hears of each refusal as it happens.
+pub fn run_with(
+    job: &Job,
+    grant: &Grant,
+    changes: Changes,
+    extras: Extras,
+    on_refusal: &mut dyn FnMut(&Refusal),
+) -> Result<(Outcome, Aftermath), Error> {
+    run_around(job, grant, changes, extras, None, on_refusal)
 }
 
-/// As [`run`], except that in a session some processes may go on.
-pub fn run_with(
+/// As [`run_with`], in a jail that a stronger boundary may have changed.
+pub fn run_around(
     job: &Job,
     grant: &Grant,
     mut changes: Changes,
     extras: Extras,
+    around: Option<&dyn Around>,
     on_refusal: &mut dyn FnMut(&Refusal),
 ) -> Result<(Outcome, Aftermath), Error> {
     let is_directory = |stream| rustix::fs::fstat(stream).is_ok_and(|stat| paths::kind(&stat) == FileType::Directory);
@@ -74,6 +82,7 @@ pub fn run_with(
         let grant = Grant { env: visitor.passed.to_vec(), ..grant.clone() };
         variables.extend(environment::inside(visitor.env, job.cwd, &grant));
     }
+    around.iter().try_for_each(|around| around.adapt(&mut view, &mut variables))?;
     let key = background.as_ref().and_then(|next| standby::key(grant, &view, inside.as_ref(), &next.recorder));
     let cgroups = Cgroups::create(&grant.limits);
     let (relay, pipes) = output::Relay::new(job.streams, grant.limits.output, job.concealed).step("make a pipe")?;
@@ -81,6 +90,7 @@ pub fn run_with(
     let saved_terminal = (job.foreground && background.is_none()).then(|| terminal::Saved::of(job.streams));
     let streams = pipes.as_ref().map_or(job.streams, |[out, err]| [job.streams[0], out.as_fd(), err.as_fd()]);
     let command = Job { streams, ..*job };
+    let command = around.map_or(command, |around| around.command(command));
     // A visit is served by a thread that has the outer supervisor's mask.
     let signal_mask = if extras.visitor.is_some() { signal::Set::of(&[]) } else { signals.original_mask() };
 
@@ -116,11 +126,12 @@ pub fn run_with(
                 detached: background.is_some() || (extras.visitor.is_some() && terminal::device(job.streams).is_none()),
                 waits: false,
                 signal_mask,
-                ids: (rustix::process::geteuid(), rustix::process::getegid()),
+                ids: around.map_or_else(|| (rustix::process::geteuid(), rustix::process::getegid()), Around::ids),
             };
-            start(&init, changes, &mut background).map(|(socket, child)| (socket, Some(child)))?
+            start(&init, changes, &mut background, around).map(|(socket, child)| (socket, Some(child)))?
         }
     };
+    around.iter().for_each(|around| around.started(&socket));
     drop(pipes);
 
     let mut watch = Watch {
@@ -150,14 +161,20 @@ pub fn run_with(
         let _ = socket.shutdown(Shutdown::Write).and_then(|()| std::io::copy(&mut &socket, &mut std::io::sink()));
     }
     child.into_iter().for_each(|child| collect(child, followed.is_err()));
-    let (End { account, root, survivors }, news) = followed?;
+    let (End { mut account, root, survivors }, news) = followed?;
+    account.ending = around.map_or(account.ending, |around| around.ending(account.ending));
     let survivors =
         if holds_terminal && survivors == Survivors::Ended { Survivors::EndedForTerminal } else { survivors };
     Ok((watch.outcome(account, root)?, Aftermath { survivors, news }))
 }
 
 /// Starts init in a copy of this process, where it takes the recorder of `background`.
-pub fn start(init: &Init, changes: Changes, background: &mut Option<Background>) -> Result<(UnixStream, Pid), Failure> {
+pub fn start(
+    init: &Init,
+    changes: Changes,
+    background: &mut Option<Background>,
+    around: Option<&dyn Around>,
+) -> Result<(UnixStream, Pid), Failure> {
     let grant = init.grant;
     let ledger = toprope_provenance::Ledger::open(&grant.dirs.state).step("open the record of commits")?;
     let (socket, inits_end) = UnixStream::pair().step("make a socket")?;
@@ -176,9 +193,12 @@ pub fn start(init: &Init, changes: Changes, background: &mut Option<Background>)
     let within: Vec<_> = loopback.iter().flat_map(|loopback| &loopback.namespaces).map(AsFd::as_fd).collect();
     let namespaces = if within.is_empty() { NAMESPACES } else { NAMESPACES | UnshareFlags::NEWIPC };
     let body = || init.run(inits_end, changes, background.take().map(|background| background.recorder), ledger);
-    let child = toprope_sys::process::fork_within(&within, namespaces, &keep, body)
-        .step("create namespaces")
-        .map_err(|failure| failure.advise(init::NEEDS_NAMESPACES))?;
+    let child = match around {
+        Some(around) => around.start(namespaces, &keep, Box::new(body))?,
+        None => toprope_sys::process::fork_within(&within, namespaces, &keep, body)
+            .step("create namespaces")
+            .map_err(|failure| failure.advise(init::NEEDS_NAMESPACES))?,
+    };
     Ok((socket, child))
 }
 

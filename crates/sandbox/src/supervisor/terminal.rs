@@ -61,6 +61,12 @@ impl<'a> Saved<'a> {
         let piped = rustix::fs::fstat(streams[1]).is_ok_and(|stat| paths::kind(&stat) == FileType::Fifo);
         Some(Self { terminal, modes: tcgetattr(terminal).ok().filter(|_| !piped) })
     }
+
+    /// Puts another group in the foreground, and wakes it in case it has read too early. SIGTTOU must be blocked.
+    pub fn lend(&self, group: rustix::process::Pid) {
+        let _ = tcsetpgrp(self.terminal, group);
+        let _ = rustix::process::kill_process_group(group, rustix::process::Signal::CONT);
+    }
 }
 
 impl Drop for Saved<'_> {

@@ -6,7 +6,6 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
-use rustix::io::Errno;
 use rustix::net::SendFlags;
 use toprope_policy::grant::Grant;
 
@@ -112,7 +111,6 @@ impl Watch<'_> {
             if !message {
                 continue;
             }
-            let program = || self.job.program.to_owned();
             match channel::receive(self.socket).map_err(|_| Error::Lost)? {
                 (Message::Refused(refusal), _) => self.hear(refusal),
                 (Message::Listening(target), listener) => self.listen(listener.ok_or(Error::Lost)?, target)?,
@@ -124,11 +122,8 @@ impl Watch<'_> {
                 (Message::Suspected(refusal), _) => self.suspected.push(refusal),
                 (Message::Stopped(signal), _) => self.signals.stop_too(signal),
                 (Message::SetupFailed(failure), _) => return Err(failure.into()),
-                (Message::ExecFailed(errno), _) if errno == Errno::NOENT.raw_os_error() => {
-                    return Err(Error::NotFound(program()));
-                }
                 (Message::ExecFailed(errno), _) => {
-                    return Err(Error::NotExecutable(program(), std::io::Error::from_raw_os_error(errno)));
+                    return Err(Error::of_exec(self.job.program, std::io::Error::from_raw_os_error(errno)));
                 }
                 (Message::Outlived, _) => survivors = Survivors::Ended,
                 (Message::Receded(account), _) => {

@@ -180,6 +180,10 @@ impl View {
         self.enclosing(path).is_some_and(|(_, node)| node.shows_host())
     }
 
+    pub fn remove(&mut self, path: &Path) {
+        self.nodes.remove(path.as_os_str());
+    }
+
     pub fn set(&mut self, path: &Path, node: Node) {
         self.nodes.insert(path.into(), node);
     }

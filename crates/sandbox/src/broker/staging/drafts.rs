@@ -21,12 +21,19 @@ pub struct Draft {
     dir: OwnedFd,
     name: Vec<u8>,
     /// Open for reading only.
-    file: File,
+    pub file: File,
+    pub path: std::path::PathBuf,
+    /// The file that holds its name meanwhile, for a guest.
+    empty: Option<paths::Inode>,
 }
 
 impl Broker<'_, '_> {
     /// Opens a draft in the place of `entry`.
     pub(in crate::broker) fn stage(&mut self, entry: Entry, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+        if let Some(draft) = self.guests_draft(&entry.path) {
+            let flags = flags & (OFlags::ACCMODE | OFlags::APPEND | OFlags::TRUNC);
+            return rustix::fs::open(paths::by_descriptor(&draft.file), flags | OFlags::CLOEXEC, Mode::empty());
+        }
         if self.staging.open.len() >= MOST_OPEN {
             return Err(Errno::NFILE);
         }
@@ -47,7 +54,8 @@ impl Broker<'_, '_> {
         let reopen = |flags| rustix::fs::open(paths::by_descriptor(&draft), flags | OFlags::CLOEXEC, Mode::empty());
         let (file, theirs) = (reopen(OFlags::RDONLY)?.into(), reopen(flags & (OFlags::ACCMODE | OFlags::APPEND))?);
         rustix::fs::fchmod(&draft, Mode::from_raw_mode(mode))?;
-        self.staging.open.push(Draft { dir: entry.dir, name: entry.name, file });
+        let empty = self.occupy(&entry)?;
+        self.staging.open.push(Draft { dir: entry.dir, name: entry.name, file, path: entry.path, empty });
         Ok(theirs)
     }
 
@@ -61,9 +69,9 @@ impl Broker<'_, '_> {
         }
     }
 
-    fn settle(&mut self, Draft { dir, name, file }: Draft) -> Result<()> {
+    fn settle(&mut self, Draft { dir, name, file, empty, .. }: Draft) -> Result<()> {
         let dir_path = self.names.object(dir.try_clone().map_err(errno)?)?.path.ok_or(Errno::NOENT)?;
-        let entry = Entry::new(dir, &dir_path, &name, false)?;
+        let entry = self.vacate(Entry::new(dir, &dir_path, &name, false)?, empty)?;
         let stat = rustix::fs::fstat(&file)?;
         let version =
             Version { kind: VersionKind::File { mode: stat.st_mode & 0o777 }, bytes: self.read(&file, &entry.path)? };

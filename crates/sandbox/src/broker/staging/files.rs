@@ -89,7 +89,7 @@ impl Broker<'_, '_> {
     }
 }
 
-pub fn create(dir: &OwnedFd, name: &str) -> Result<File> {
+pub fn create(dir: &OwnedFd, name: impl rustix::path::Arg) -> Result<File> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     rustix::fs::openat(dir, name, flags, Mode::RUSR | Mode::WUSR).map(File::from)
 }

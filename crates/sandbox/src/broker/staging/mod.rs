@@ -5,6 +5,7 @@
 
 mod drafts;
 mod files;
+mod guests;
 mod links;
 mod origin;
 mod removals;

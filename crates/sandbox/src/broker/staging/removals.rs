@@ -35,7 +35,8 @@ impl Broker<'_, '_> {
         entry: &Entry,
         check: Option<&Check>,
     ) -> Result<()> {
-        let by_git = is_git(caller) && enclosing_repository(&entry.path).is_some();
+        // Nothing is known of a guest's programs.
+        let by_git = (self.serves_guest() || is_git(caller)) && enclosing_repository(&entry.path).is_some();
         match check {
             Some(Check::Protected(what)) if by_git || entry.path.ends_with(REMADE) => {
                 let version = self.read_version(entry)?;

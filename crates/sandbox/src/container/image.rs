@@ -1,0 +1,121 @@
+//! Puts a container's files and variables in the place of the host's.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use toprope_policy::grant::Grant;
+
+use super::engine::Running;
+use crate::environment::{MARK, Variables};
+use crate::error::{Failure, Step};
+use crate::init::resolver;
+use crate::view::{Node, View};
+use crate::{Error, Job, helpers, paths};
+
+pub struct Image<'a> {
+    grant: &'a Grant,
+    root: OwnedFd,
+    stage: &'a Path,
+    /// The image's own.
+    variables: Variables,
+    /// The caller's granted directories, and then the image's.
+    search: Vec<PathBuf>,
+}
+
+impl<'a> Image<'a> {
+    pub fn of(running: &Running, grant: &'a Grant, env: &Variables, stage: &'a Path) -> Result<Self, Failure> {
+        let mut text = Vec::new();
+        File::from(running.open("environ", OFlags::RDONLY)?)
+            .read_to_end(&mut text)
+            .step("read the image's variables")?;
+        let pairs = text.split(|&byte| byte == 0).filter_map(|pair| pair.split_once_str("="));
+        let variables: Variables =
+            pairs.map(|(name, value)| (OsStr::from_bytes(name).into(), OsStr::from_bytes(value).into())).collect();
+        let callers = env.get(OsStr::new("PATH")).into_iter().flat_map(std::env::split_paths);
+        let own = variables.get(OsStr::new("PATH")).map_or(OsStr::new(helpers::SYSTEM_PATH), OsString::as_os_str);
+        let search = callers.filter(|dir| !grant.rights(dir).is_empty()).chain(std::env::split_paths(own)).collect();
+        Ok(Self { grant, root: running.open("root", OFlags::PATH)?, stage, variables, search })
+    }
+
+    /// The program and arguments that `job` means here.
+    pub fn launch(&self, job: &Job) -> Result<(PathBuf, Vec<OsString>), Error> {
+        let (mut argv, name) = (job.argv.to_vec(), job.argv.first().map_or(job.program, Path::new));
+        if paths::bytes(name).contains(&b'/') || !self.grant.rights(job.program).is_empty() {
+            return Ok((job.program.to_owned(), argv));
+        }
+        // As on the host, a shell line is sh's where there is no bash.
+        let is_line = name == Path::new("bash") && argv.get(1).is_some_and(|word| word == "-c");
+        for name in [name].into_iter().chain(is_line.then_some(Path::new("sh"))) {
+            let own = self.search.iter().filter(|dir| self.grant.rights(dir).is_empty());
+            if let Some(program) = own.map(|dir| dir.join(name)).find(|path| self.has_program(path)) {
+                argv.splice(..argv.len().min(1), [name.into()]);
+                return Ok((program, argv));
+            }
+        }
+        Err(Error::NotInImage(name.to_owned()))
+    }
+
+    fn has_program(&self, path: &Path) -> bool {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let file = rustix::fs::openat2(&self.root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT);
+        let stat = file.and_then(rustix::fs::fstat);
+        stat.is_ok_and(|stat| paths::kind(&stat) == FileType::RegularFile && stat.st_mode & 0o111 != 0)
+    }
+
+    /// Leaves of the host only what is granted, and the settings files that carry no credentials.
+    pub fn replace_host(&self, view: &mut View, variables: &mut Variables) -> Result<(), Failure> {
+        let is_hosts = |path: &Path| matches!(view.enclosing(path), Some((_, Node::Shown | Node::Cache)));
+        variables.retain(|_, value| !(paths::of(value.as_bytes()).is_absolute() && is_hosts(Path::new(value))));
+        let goes = |(path, node): &(&Path, &Node)| match node {
+            Node::Shown | Node::Cache => true,
+            Node::Granted { .. } | Node::Blind | Node::Awaited | Node::Socket => false,
+            Node::Link(_) if is_hosts(&paths::trace(path).map_or(path.into(), |trace| trace.end)) => true,
+            _ => path.parent().is_some_and(is_hosts),
+        };
+        let gone: BTreeSet<PathBuf> = view.nodes().filter(goes).map(|(path, _)| path.to_owned()).collect();
+        gone.iter().for_each(|path| view.remove(path));
+        view.kept = Default::default();
+        let resolver = Path::new("/etc/resolv.conf");
+        if !view.shows(resolver) {
+            view.set(resolver, Node::File(resolver::settings(std::net::Ipv4Addr::LOCALHOST)));
+        }
+        self.graft(view, Path::new("/"))?;
+
+        for (name, value) in &self.variables {
+            variables.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+        variables.insert("PATH".into(), std::env::join_paths(&self.search).step("make the search path")?);
+        variables.insert(MARK.into(), "container".into());
+        Ok(())
+    }
+
+    /// Shows each entry of `dir`. Nothing can be mounted in a read-only directory that lacks the place, so one with
+    /// other nodes beneath it is shown entry by entry.
+    fn graft(&self, view: &mut View, dir: &Path) -> Result<(), Failure> {
+        let step = || format!("list {} in the container", dir.display());
+        let handle = paths::open_exact(&self.root, paths::from_root(dir)).step(step())?;
+        // What the command could not list either is left out.
+        for entry in fs::read_dir(paths::by_descriptor(&handle)).into_iter().flatten() {
+            let entry = entry.step(step())?;
+            let (path, kind) = (dir.join(entry.file_name()), entry.file_type().step(step())?);
+            if path == Path::new("/dev") || view.enclosing(&path).is_some() {
+                continue;
+            }
+            let holds_others = view.beneath(&path).next().is_some();
+            match holds_others {
+                true if kind.is_dir() => self.graft(view, &path)?,
+                true => {}
+                false if kind.is_symlink() => view.set(&path, Node::Link(entry.path().read_link().step(step())?)),
+                false => view.set(&path, Node::Alias(self.stage.join(paths::from_root(&path)))),
+            }
+        }
+        Ok(())
+    }
+}
