@@ -102,7 +102,7 @@ fn tallies(workspace: &Path) -> Result<BTreeMap<Addition, Tally>, Failure> {
     let mut tallies = BTreeMap::<_, Tally>::new();
     let mut scan = log.scan(0, r#""permits":"#)?;
     while let Some(stored) = scan.read()? {
-        let Record::Permission(Permission { call, extra, .. }) = stored.record else { continue };
+        let Record::Permission(Permission { call, decision, extra, .. }) = stored.record else { continue };
         let text = |key| extra.get(key).and_then(|value| value.as_str());
         let is_here = match text("workspace") {
             Some(named) => Path::new(named) == workspace,
@@ -116,6 +116,8 @@ fn tallies(workspace: &Path) -> Result<BTreeMap<Addition, Tally>, Failure> {
                 _ if call.tool_name == "toprope.deny" => tally.declined = true,
                 (Some(_), _) => tally.approved += 1,
                 (_, Some(id)) => tally.waited.push(id.to_owned()),
+                // The agent put it to a person, whose yes is a record of its own.
+                _ if decision == "ask" => {}
                 _ => tally.declined = true,
             }
         }

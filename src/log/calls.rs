@@ -15,7 +15,9 @@ pub enum State {
     Error,
     /// Nothing ran
     Denied,
-    /// Allowed, with no outcome for toprope to record
+    /// Left to the agent's own prompt, with no answer on record
+    Asked,
+    /// Allowed, with no outcome on record
     Allowed,
     Running,
     /// toprope died before it could record the outcome
@@ -40,10 +42,8 @@ impl Entry {
 
     pub fn started(&self) -> SystemTime {
         match &self.records[0].record {
-            Record::Permission(record) => record.created_at.0,
             Record::Tool(record) => record.started_at.0,
-            Record::Connection(record) => record.created_at.0,
-            Record::Recovery(record) => record.created_at.0,
+            other => other.time().0,
         }
     }
 
@@ -88,18 +88,45 @@ impl Entry {
 
     /// Whether its decision lies before the records that were read. A verification has none.
     pub fn lacks_start(&self) -> bool {
-        matches!(self.records[0].record, Record::Tool(_) | Record::Connection(_)) && self.call.tool_name != "verify"
+        matches!(self.records[0].record, Record::Launch(_) | Record::Tool(_) | Record::Connection(_))
+            && self.call.tool_name != "verify"
     }
 
     pub fn has_died(&self) -> bool {
-        !self.field("pid").as_i64().is_some_and(|pid| is_alive(pid, self.started()))
+        self.state == State::Running && !self.runner().is_some_and(|(pid, then)| is_alive(pid, then))
+    }
+
+    /// The last process that wrote for it, and when.
+    fn runner(&self) -> Option<(i64, SystemTime)> {
+        self.records.iter().rev().find_map(|stored| Some((pid(&stored.record)?, stored.record.time().0)))
+    }
+
+    /// Whether more of it may follow. A person's own acts have no boundary, and nothing follows them.
+    fn is_open(&self) -> bool {
+        match self.state {
+            State::Running | State::Asked => true,
+            State::Allowed => !self.field("boundary").is_null(),
+            _ => false,
+        }
+    }
+
+    /// Whether the next word may come from any process: a hook decides, and another launches or reports.
+    fn is_handed_over(&self) -> bool {
+        self.state == State::Asked || (self.state == State::Allowed && self.field("handedOver") == true)
+    }
+}
+
+fn pid(record: &Record) -> Option<i64> {
+    match record {
+        Record::Launch(launch) => Some(launch.pid.into()),
+        other => field(other, "pid")?.as_i64(),
     }
 }
 
 fn field<'a>(record: &'a Record, name: &str) -> Option<&'a Value> {
     match record {
         Record::Permission(Permission { extra, .. }) | Record::Tool(Tool { extra, .. }) => extra.get(name),
-        Record::Connection(_) | Record::Recovery(_) => None,
+        Record::Launch(_) | Record::Connection(_) | Record::Recovery(_) => None,
     }
 }
 
@@ -111,31 +138,19 @@ impl Open {
     /// Takes the next record, and returns the call that it ends.
     pub fn add(&mut self, stored: Stored) -> Option<Entry> {
         let record = &stored.record;
-        let (call, state) = match record {
-            Record::Permission(permission) if permission.decision != "allow" => {
-                (permission.call.clone(), State::Denied)
-            }
-            Record::Permission(permission) if has_outcome(permission) => (permission.call.clone(), State::Running),
-            Record::Permission(Permission { call, .. }) | Record::Connection(Connection { call, .. }) => {
-                (call.clone(), State::Allowed)
-            }
-            Record::Tool(tool) if tool.status == Status::Success => (tool.call.clone(), State::Success),
-            Record::Tool(tool) => (tool.call.clone(), State::Error),
-            Record::Recovery(_) => (Call::default(), State::Interrupted),
-        };
+        let (call, state) = (record.call().cloned().unwrap_or_default(), state_after(record));
         let mut attempts = self.0.remove(&call).unwrap_or_default();
-        let is_own = |entry: &Entry| field(record, "pid").is_none_or(|pid| pid == entry.field("pid"));
-        let mut entry = match attempts.iter().rposition(is_own).filter(|_| state != State::Running) {
+        let mut entry = match continued(&attempts, record) {
             Some(at) => attempts.remove(at),
             None => Entry { call: call.clone(), state, records: Vec::new(), shown: 0 },
         };
         // A connection, or an approval that a running command got, does not end the call.
-        if state != State::Allowed {
+        if state != State::Allowed || entry.state == State::Asked {
             entry.state = state;
         }
         entry.records.push(stored);
         let mut entry = Some(entry);
-        attempts.extend(entry.take_if(|entry| entry.state == State::Running));
+        attempts.extend(entry.take_if(|entry| entry.is_open()));
         if !attempts.is_empty() {
             self.0.insert(call, attempts);
         }
@@ -160,7 +175,34 @@ impl Open {
     }
 }
 
-/// Whether a `tool` record should follow.
-fn has_outcome(permission: &Permission) -> bool {
-    permission.extra.get("boundary").is_some_and(|boundary| boundary != "none")
+fn state_after(record: &Record) -> State {
+    let runs_here =
+        || field(record, "boundary").is_some_and(|own| own != "none") && field(record, "handedOver").is_none();
+    match record {
+        Record::Permission(permission) => match permission.decision.as_str() {
+            "allow" if runs_here() => State::Running,
+            "allow" => State::Allowed,
+            "ask" => State::Asked,
+            _ => State::Denied,
+        },
+        Record::Launch(_) => State::Running,
+        Record::Connection(_) => State::Allowed,
+        Record::Tool(tool) if tool.status == Status::Success => State::Success,
+        Record::Tool(_) => State::Error,
+        Record::Recovery(_) => State::Interrupted,
+    }
+}
+
+/// Which of the open attempts at its call a record belongs to, unless it begins another.
+fn continued(attempts: &[Entry], record: &Record) -> Option<usize> {
+    let is_own = |entry: &Entry| pid(record).is_none_or(|own| entry.runner().is_some_and(|(pid, _)| pid == own));
+    let handed_over = attempts.iter().rposition(Entry::is_handed_over);
+    match (record, state_after(record)) {
+        (_, State::Asked) => None,
+        _ if field(record, "handedOver").is_some() => None,
+        (Record::Launch(_), _) => handed_over,
+        // A decision that lets something begin.
+        (Record::Permission(_), _) if field(record, "boundary").is_some() => handed_over,
+        _ => attempts.iter().rposition(is_own).or(handed_over),
+    }
 }

@@ -78,6 +78,7 @@ fn ending(entry: &Entry) -> &str {
         State::Success => "success",
         State::Error => entry.outcome().and_then(|tool| tool.error_code.as_deref()).unwrap_or("error"),
         State::Denied => "denied",
+        State::Asked => "asked",
         State::Allowed => "allowed",
         State::Running => "running",
         State::Interrupted => "interrupted",

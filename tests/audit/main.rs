@@ -5,6 +5,7 @@
 mod bundles;
 #[path = "../common/mod.rs"]
 mod common;
+mod hooked;
 mod indexing;
 mod pruning;
 mod reading;

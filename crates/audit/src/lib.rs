@@ -25,6 +25,6 @@ pub use cursor::{Cursor, Mark};
 pub use error::Error;
 pub use log::Log;
 pub use read::{Place, RawLine, Scan, Stored};
-pub use record::{Call, Connection, Fields, Permission, Record, Recovery, Status, Timestamp, Tool};
+pub use record::{Call, Connection, Fields, Launch, Permission, Record, Recovery, Status, Timestamp, Tool};
 pub use retention::{Pruned, Retention};
 pub use verify::{Fault, FaultKind, Verification};

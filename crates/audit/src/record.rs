@@ -11,6 +11,7 @@ pub type Fields = serde_json::Map<String, serde_json::Value>;
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum Record {
     Permission(Permission),
+    Launch(Launch),
     Tool(Tool),
     Connection(Connection),
     Recovery(Recovery),
@@ -38,6 +39,16 @@ pub struct Permission {
     pub created_at: Timestamp,
     #[serde(flatten)]
     pub extra: Fields,
+}
+
+/// A process is about to act on a decision that another one made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Launch {
+    #[serde(flatten)]
+    pub call: Call,
+    pub pid: u32,
+    pub created_at: Timestamp,
 }
 
 /// How an action ended.
@@ -99,7 +110,7 @@ impl Record {
     pub fn call(&self) -> Option<&Call> {
         match self {
             Self::Permission(Permission { call, .. }) | Self::Tool(Tool { call, .. }) => Some(call),
-            Self::Connection(connection) => Some(&connection.call),
+            Self::Launch(Launch { call, .. }) | Self::Connection(Connection { call, .. }) => Some(call),
             Self::Recovery(_) => None,
         }
     }
@@ -108,6 +119,7 @@ impl Record {
     pub fn time(&self) -> Timestamp {
         match self {
             Self::Permission(record) => record.created_at,
+            Self::Launch(record) => record.created_at,
             Self::Tool(record) => record.completed_at,
             Self::Connection(record) => record.created_at,
             Self::Recovery(record) => record.created_at,
@@ -121,7 +133,7 @@ impl Record {
         let (extra, own): (_, &[&str]) = match self {
             Self::Permission(record) => (&record.extra, &["mode", "decision", "reason", "createdAt"]),
             Self::Tool(record) => (&record.extra, &["status", "errorCode", "startedAt", "completedAt", "durationMs"]),
-            Self::Connection(_) | Self::Recovery(_) => return None,
+            Self::Launch(_) | Self::Connection(_) | Self::Recovery(_) => return None,
         };
         extra.keys().map(String::as_str).find(|key| SHARED.contains(key) || own.contains(key))
     }

@@ -1,7 +1,7 @@
 //! From a decision to a ticket, by way of a person where one is needed.
 
 use serde_json::json;
-use toprope_audit::{Call, Log, Permission, Timestamp};
+use toprope_audit::{Call, Fields, Log, Permission, Timestamp};
 use toprope_policy::request::InvalidRequest;
 use toprope_policy::tool::Tool;
 use toprope_policy::{Action, Decision, Request, Verdict};
@@ -84,7 +84,17 @@ pub(crate) struct Approved {
 impl Gate {
     /// Decides a request, asks `approver` if need be, and writes the `permission` record. With no approver, an ask is
     /// refused at once and left for `toprope approve`. If the record cannot be written, there is no ticket.
-    pub fn authorize(&mut self, mut request: Request, approver: Option<&mut dyn Approver>) -> Result<Ticket, Refusal> {
+    pub fn authorize(&mut self, request: Request, approver: Option<&mut dyn Approver>) -> Result<Ticket, Refusal> {
+        self.authorize_noting(request, approver, Fields::new())
+    }
+
+    /// The same, with further fields for the record.
+    pub(crate) fn authorize_noting(
+        &mut self,
+        mut request: Request,
+        approver: Option<&mut dyn Approver>,
+        notes: Fields,
+    ) -> Result<Ticket, Refusal> {
         request.validate()?;
         self.refresh()?;
         let id = request.ids.call.get_or_insert_with(fresh_id).clone();
@@ -108,6 +118,7 @@ impl Gate {
             outcome.as_ref().map(|(_, approved)| approved.as_ref()),
         );
         permission.extra.extend(self.circumstances(&decision, outcome.as_ref().ok().map(|(target, _)| target)));
+        permission.extra.extend(notes);
         crate::trail::write(&log, permission, &decision)?;
         let (target, _) = outcome?;
         Ok(Ticket::new(request, decision, target, call, log))

@@ -46,10 +46,11 @@ function connections(records) {
 function detail(call) {
   const { first, outcome, decisions, refusals } = call;
   const { verification, held, error } = outcome ?? {};
+  const { boundary } = call.records.findLast((record) => record.boundary) ?? {};
   const facts = {
     Why: decisions.map(({ decision, reason, rule, source }) =>
       el("div", el(`span.tag.${decision}`, decision), " ", short(reason), rule && el("span.soft", " · ", el("code", rule), source && ` in ${short(source)}`))),
-    Who: [first.actor, first.toolName, first.mode && `mode ${first.mode}`, first.boundary && `boundary ${first.boundary}`].filter(Boolean).join(" · "),
+    Who: [first.actor, first.toolName, first.mode && `mode ${first.mode}`, boundary && `boundary ${boundary}`].filter(Boolean).join(" · "),
     Where: first.workspace && el("code", short(first.cwd ?? first.workspace)),
     Error: error,
     Refused: refusals.length && list(refusals.map(({ action, target, rule }) => [`${action} `, el("code", short(target)), el("span.soft", ` · ${rule}`)])),
@@ -80,6 +81,7 @@ export function row(call, withPlace) {
       state !== "person" && call.decisions.some(({ approver, decision }) => approver && decision === "allow") && el("span.tag.allow", "approved"),
       refusals.length && el("span.tag.urgent", `${refusals.length} refused`),
       outcome?.held && el("span.tag.urgent", "held"),
+      call.decisions.some(({ uncontained }) => uncontained) && el("span.tag.deny", "uncontained"),
       outcome?.dryRun && el("span.tag", "dry run"),
       origins.size && el("span.tag", count(origins.size, "origin")),
       el("span.tally", sign("+", tally.created, "good"), sign("~", tally.modified, "warn"), sign("−", tally.deleted, "bad")),

@@ -8,7 +8,7 @@ mod turns;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use toprope_audit::{Call, Log};
+use toprope_audit::{Call, Fields, Log};
 use toprope_policy::grant::{Grant, Rights, beneath};
 use toprope_policy::host::Host;
 use toprope_policy::{AgentLimits, Decision, Overrides, Request, Verdict};
@@ -112,7 +112,9 @@ impl Gate {
                 _ => None,
             },
         };
-        let ticket = self.authorize(request.clone(), approver)?;
+        // This process ends before the call begins, which must not look like a run that died.
+        let notes = Fields::from_iter([("handedOver".to_owned(), true.into())]);
+        let ticket = self.authorize_noting(request.clone(), approver, notes)?;
         let decision = ticket.decision().clone();
         if decision.verdict == Verdict::Ask {
             // Much may have changed while a person thought about it.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use toprope_audit::{Call, Log, Timestamp};
+use toprope_audit::{Call, Launch, Log, Record, Timestamp};
 use toprope_policy::grant::beneath;
 use toprope_policy::request::Ids;
 use toprope_policy::{Action, EffectKind, Request, Verdict};
@@ -69,7 +69,10 @@ impl StoredTicket {
         let (decision, cwd) = (gate.judge(&request), gate.directory(&request));
         let ticket = if !self.prompted && fingerprint(&request, &cwd, &decision) == self.fingerprint {
             let log = Log::open(&gate.policy.dirs().state).map_err(Error::from)?;
-            Ticket::new(request.clone(), decision, gate.target(&request)?, self.call.clone(), log)
+            let target = gate.target(&request)?;
+            let launch = Launch { call: self.call.clone(), pid: std::process::id(), created_at: Timestamp::now() };
+            log.append(&Record::Launch(launch)).map_err(Error::from)?;
+            Ticket::new(request.clone(), decision, target, self.call.clone(), log)
         } else {
             // What has changed since the hook is decided afresh, and no earlier yes covers it.
             let mut prompt = self.prompted.then_some(Prompted(Some(&self.fingerprint)));

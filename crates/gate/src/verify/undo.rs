@@ -66,7 +66,7 @@ impl Gate {
             let (call, extra) = match &stored.record {
                 Record::Tool(tool) => (&tool.call, &tool.extra),
                 Record::Permission(permission) => (&permission.call, &permission.extra),
-                Record::Connection(_) | Record::Recovery(_) => continue,
+                Record::Launch(_) | Record::Connection(_) | Record::Recovery(_) => continue,
             };
             if selector.matches(&self.run_info(call, "")) {
                 let count = |key| extra.get("changes").and_then(|changes| changes[key].as_u64()).unwrap_or(0);
