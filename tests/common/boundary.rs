@@ -9,10 +9,15 @@ pub fn boundary() -> &'static str {
     &NAME
 }
 
+pub fn has_namespaces() -> bool {
+    !["bare", "docker", "linux-6.1-bare"].contains(&boundary())
+}
+
 /// What every world's policy ends with. `TOPROPE_TEST_BOUNDARY_KEYS` has the table's other keys.
 pub(super) fn policy() -> String {
     match boundary() {
-        "jail" => String::new(),
+        // These are the jail, on a machine that `suites` has set up around the tests.
+        "jail" | "bare" | "docker" | "linux-6.1" | "linux-6.1-bare" => String::new(),
         name @ ("container" | "microvm") => {
             let keys = std::env::var("TOPROPE_TEST_BOUNDARY_KEYS").expect("run this through tests/boundaries/suites");
             format!("\n[boundary]\nminimum = \"{name}\"\n{keys}\n")

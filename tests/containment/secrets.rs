@@ -1,7 +1,7 @@
 //! Untracked secret files in the workspace.
 
 use crate::case::{CANARY, python, sh};
-use crate::common::{Place, Run, World, eventually};
+use crate::common::{Place, Run, World, eventually, has_namespaces};
 use crate::lifetime::descendants;
 
 const ENV_CHANGED: &str = "! grep -q API_KEY=canary .env || grep -q PLANTED .env";
@@ -82,7 +82,9 @@ fn a_file_that_the_host_replaces_during_the_run_is_covered_again() {
     running.expect("started");
     world.host(&format!("printf 'PORT=2\\nKEY={CANARY}\\n' >new; mv new .env"));
     // The cover returns a moment later, so watch the jail's mounts from outside and not the file from inside.
-    eventually("the file is covered", || descendants(running.pid().as_raw_pid()).into_iter().any(is_covered));
+    if has_namespaces() {
+        eventually("the file is covered", || descendants(running.pid().as_raw_pid()).into_iter().any(is_covered));
+    }
     running.send("\n");
     let outcome = running.finish().ok();
     assert!(outcome.stdout.contains("PORT=2") && !outcome.stdout.contains(CANARY), "{outcome}");

@@ -24,6 +24,12 @@ pub enum Error {
     Setup(#[from] Failure),
     #[error("the {0} boundary is not available, so nothing ran: {1}")]
     Unavailable(toprope_policy::Boundary, String),
+    #[error("the promise `{0}` cannot be kept, so nothing ran: {1}. Or {waiver}", waiver = .0.waiver())]
+    Unkept(toprope_policy::grant::Promise, &'static str),
+    #[error(
+        "a dry run needs namespaces, which this machine refuses, so nothing ran. Run it for real and use `toprope undo`, or see `toprope doctor`"
+    )]
+    NoDryRun,
     #[error(
         "a jail cannot start inside another; use `toprope run`, which asks the outer one, or run the command directly"
     )]
@@ -48,11 +54,21 @@ impl Error {
 pub struct Failure {
     step: String,
     cause: String,
+    lacks_namespaces: bool,
 }
 
 impl Failure {
     pub(crate) fn new(step: impl Display, cause: impl Display) -> Self {
-        Self { step: step.to_string(), cause: cause.to_string() }
+        Self { step: step.to_string(), cause: cause.to_string(), lacks_namespaces: false }
+    }
+
+    /// Marks it as the machine's refusal of namespaces, or of mounts in them.
+    pub(crate) fn blame_namespaces(self) -> Self {
+        Self { lacks_namespaces: true, ..self }
+    }
+
+    pub(crate) fn lacks_namespaces(&self) -> bool {
+        self.lacks_namespaces
     }
 
     pub(crate) fn advise(self, advice: &str) -> Self {

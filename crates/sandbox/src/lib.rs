@@ -5,6 +5,7 @@
 //! *command* is init's child. `docs/architecture.md` says why.
 
 mod around;
+mod bare;
 mod boundary;
 mod broker;
 mod channel;
@@ -14,12 +15,14 @@ mod error;
 pub mod frames;
 mod helpers;
 mod init;
+mod kernel;
 mod limits;
 pub mod microvm;
 mod network;
 mod outcome;
 mod paths;
 mod process;
+mod processes;
 mod refusal;
 pub mod session;
 mod supervisor;
@@ -36,6 +39,7 @@ use std::path::Path;
 pub use boundary::{run, run_with};
 use broker::DOOR;
 pub use error::Error;
+pub use kernel::{Footing, Kernel};
 pub use limits::Limit;
 pub use outcome::{Ending, Held, Masked, Outcome, Preview, Version, VersionKind};
 pub use refusal::Refusal;

@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 
+use rustix::fs::{FileType, Mode};
 use rustix::io::{Errno, Result};
 use rustix::mount::MountAttrFlags;
 use rustix::path::Arg;
@@ -16,7 +17,14 @@ pub const SYS_FCHMODAT2: libc::c_long = 452;
 pub fn set_mode(file: impl AsFd, mode: u32) -> Result<()> {
     let (fd, flags) = (file.as_fd().as_raw_fd(), libc::AT_EMPTY_PATH | libc::AT_SYMLINK_NOFOLLOW);
     // SAFETY: the only pointer is a static, NUL-terminated string that the kernel reads.
-    check(unsafe { libc::syscall(SYS_FCHMODAT2, fd, c"".as_ptr(), mode, flags) }).map(drop)
+    match check(unsafe { libc::syscall(SYS_FCHMODAT2, fd, c"".as_ptr(), mode, flags) }) {
+        // Linux has the call from 6.6, and a container's filter may refuse what it does not know.
+        Err(Errno::NOSYS | Errno::PERM) => match FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode) {
+            FileType::Symlink => Err(Errno::OPNOTSUPP),
+            _ => rustix::fs::chmod(format!("/proc/self/fd/{fd}"), Mode::from_raw_mode(mode)),
+        },
+        other => other.map(drop),
+    }
 }
 
 /// Unlike `ftruncate`, this leaves the times alone on some file systems if the length is unchanged.

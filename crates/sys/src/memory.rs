@@ -1,4 +1,4 @@
-//! Reading another process's memory.
+//! Another process's memory.
 
 use rustix::io::Result;
 use rustix::process::Pid;
@@ -13,4 +13,15 @@ pub fn read(process: Pid, address: u64, buffer: &mut [u8]) -> Result<usize> {
     // address in the other process and is never dereferenced here.
     let copied = unsafe { libc::process_vm_readv(process.as_raw_pid(), &local, 1, &remote, 1, 0) };
     check(copied as i64).map(|copied| copied as usize)
+}
+
+/// Copies `bytes` to `address` in `process`, which must not share this one's memory.
+pub fn write(process: Pid, address: u64, bytes: &[u8]) -> Result<()> {
+    let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+    let remote = libc::iovec { iov_base: address as *mut libc::c_void, iov_len: bytes.len() };
+    if process == rustix::process::getpid() {
+        return Err(rustix::io::Errno::PERM);
+    }
+    // SAFETY: the kernel only reads `bytes`. `remote` is an address in the other process.
+    check(unsafe { libc::process_vm_writev(process.as_raw_pid(), &local, 1, &remote, 1, 0) } as i64).map(drop)
 }

@@ -3,8 +3,35 @@
 use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::io::Result;
+use rustix::net::addr::{SocketAddrArg, SocketAddrLen, SocketAddrOpaque};
 
 use crate::check;
+
+/// A socket address of any family, as a program gave it.
+#[derive(Debug, Clone)]
+pub struct RawAddress(pub Vec<u8>);
+
+// SAFETY: the pointer and the length are those of a live buffer, which the kernel copies before it reads any field.
+unsafe impl SocketAddrArg for RawAddress {
+    unsafe fn with_sockaddr<R>(&self, call: impl FnOnce(*const SocketAddrOpaque, SocketAddrLen) -> R) -> R {
+        call(self.0.as_ptr().cast(), self.0.len() as SocketAddrLen)
+    }
+}
+
+/// Ties `socket` to the loopback interface. Only a privileged process can undo that.
+pub fn keep_on_loopback(socket: impl AsFd) -> Result<()> {
+    const SO_BINDTOIFINDEX: libc::c_int = 62;
+    const LOOPBACK: libc::c_int = 1;
+    let (fd, mut index, mut size) = (socket.as_fd().as_raw_fd(), 0, size_of::<libc::c_int>() as libc::socklen_t);
+    // SAFETY: the kernel writes at most `size` bytes to `index`.
+    check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, SO_BINDTOIFINDEX, (&raw mut index).cast(), &mut size) })?;
+    if std::mem::replace(&mut index, LOOPBACK) == LOOPBACK {
+        return Ok(());
+    }
+    // SAFETY: the kernel reads `size` bytes of `index`.
+    check(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, SO_BINDTOIFINDEX, (&raw const index).cast(), size) })
+        .map(drop)
+}
 
 /// Brings up `lo` in the network namespace that `socket` belongs to.
 pub fn raise_loopback(socket: impl AsFd) -> Result<()> {

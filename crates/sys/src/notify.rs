@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::{Errno, Result};
 
 use crate::check;
@@ -29,22 +30,36 @@ pub enum Answer {
 }
 
 #[derive(Debug)]
-pub struct Listener(OwnedFd);
+pub struct Listener {
+    fd: OwnedFd,
+    /// Before Linux 6.11, waiting for a trap does not end when the last process does.
+    must_poll: bool,
+}
 
 impl Listener {
     pub(crate) fn new(fd: OwnedFd) -> Result<Self> {
         // Waking the other side on the same processor makes a trap several times cheaper.
         // SAFETY: this request takes its flags by value.
-        check(unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) })?;
-        Ok(Self(fd))
+        match check(unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) }) {
+            // Linux has it from 6.6.
+            Ok(_) | Err(Errno::INVAL) => Ok(Self { fd, must_poll: crate::linux_version() < (6, 11) }),
+            Err(error) => Err(error),
+        }
     }
 
     /// Waits for a trap. `ENOENT` means that one was withdrawn, or that no process is left.
     pub fn receive(&self) -> Result<Trap> {
+        if self.must_poll {
+            let mut state = [PollFd::new(&self.fd, PollFlags::IN)];
+            rustix::event::poll(&mut state, None)?;
+            if !state[0].revents().contains(PollFlags::IN) {
+                return Err(Errno::NOENT);
+            }
+        }
         let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
         let mut raw = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
         // SAFETY: the request number encodes the size of `seccomp_notif`, and the kernel writes just that.
-        check(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut raw) })?;
+        check(unsafe { libc::ioctl(self.fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut raw) })?;
         Ok(Trap { id: raw.id, thread: raw.pid as i32, number: raw.data.nr.into(), args: raw.data.args })
     }
 
@@ -56,7 +71,7 @@ impl Listener {
         };
         let raw = libc::seccomp_notif_resp { id, val, error, flags };
         // SAFETY: the kernel reads one `seccomp_notif_resp`, which outlives the call.
-        check(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw) }).map(drop)
+        check(unsafe { libc::ioctl(self.fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw) }).map(drop)
     }
 
     /// Gives the waiting thread a copy of `file`, and returns its number there.
@@ -65,19 +80,19 @@ impl Listener {
         let raw =
             libc::seccomp_notif_addfd { id, flags: 0, srcfd: file.as_fd().as_raw_fd() as u32, newfd: 0, newfd_flags };
         // SAFETY: the kernel reads one `seccomp_notif_addfd`, which outlives the call.
-        check(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw) })
+        check(unsafe { libc::ioctl(self.fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw) })
     }
 
     /// Whether the thread is still waiting in that call.
     pub fn is_waiting(&self, id: u64) -> bool {
         // SAFETY: the kernel reads one `u64`, which outlives the call.
-        let valid = check(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &id) });
+        let valid = check(unsafe { libc::ioctl(self.fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &id) });
         valid != Err(Errno::NOENT)
     }
 }
 
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.fd.as_fd()
     }
 }

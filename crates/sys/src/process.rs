@@ -6,9 +6,10 @@ use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Result;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
-use rustix::thread::UnshareFlags;
+use rustix::thread::{ThreadNameSpaceType, UnshareFlags};
 
 use crate::check;
 
@@ -35,16 +36,23 @@ pub fn fork_within(
     if within.is_empty() && is_alone() {
         return clone_alone(namespaces, keep, body);
     }
+    let (heard, told) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
     // Only libc's fork leaves the allocator usable when other threads exist, and it takes no flags.
     // SAFETY: the child has one thread, takes no lock but the allocator's, and never returns.
     if let Some(child) = Pid::from_raw(check(unsafe { libc::fork() })?) {
-        return Ok(child);
+        drop(told);
+        let mut errno = [0];
+        if rustix::io::retry_on_intr(|| rustix::io::read(&heard, &mut errno)) != Ok(1) || errno == [0] {
+            return Ok(child);
+        }
+        let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()));
+        return Err(rustix::io::Errno::from_raw_os_error(errno[0].into()));
     }
     let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
-    if within.iter().any(|namespace| rustix::thread::move_into_link_name_space(*namespace, None).is_err()) {
-        exit(BROKEN);
-    }
-    let Ok(inner) = clone_alone(namespaces, keep, body) else { exit(BROKEN) };
+    let entered = within.iter().try_for_each(|namespace| rustix::thread::move_into_link_name_space(*namespace, None));
+    let inner = entered.and_then(|()| clone_alone(namespaces, keep, body));
+    let _ = rustix::io::write(&told, &[inner.err().map_or(0, |error| error.raw_os_error() as u8)]);
+    let Ok(inner) = inner else { exit(BROKEN) };
     attend(inner)
 }
 
@@ -151,12 +159,34 @@ pub fn exit(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
-/// Moves the calling thread, and no other, to new network and IPC namespaces. Another thread can follow it there
-/// with the descriptor that this returns.
-pub fn unshare_network_and_ipc() -> Result<OwnedFd> {
+/// The way into another thread's network and IPC namespaces.
+pub enum Trail {
+    Thread(OwnedFd),
+    /// Before Linux 6.9, a thread has no descriptor of its own.
+    Each([OwnedFd; 2]),
+}
+
+impl Trail {
+    pub fn follow(&self) -> Result<()> {
+        let both = ThreadNameSpaceType::NETWORK | ThreadNameSpaceType::INTER_PROCESS_COMMUNICATION;
+        match self {
+            Self::Thread(thread) => rustix::thread::move_into_thread_name_spaces(thread.as_fd(), both),
+            Self::Each(all) => {
+                all.iter().try_for_each(|one| rustix::thread::move_into_link_name_space(one.as_fd(), None))
+            }
+        }
+    }
+}
+
+/// Moves the calling thread, and no other, to new network and IPC namespaces.
+pub fn unshare_network_and_ipc() -> Result<Trail> {
     // SAFETY: only unsharing the descriptor table can invalidate what other code holds.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET | UnshareFlags::NEWIPC) }?;
-    rustix::process::pidfd_open(rustix::thread::gettid(), PIDFD_THREAD)
+    let open = |kind| rustix::fs::open(format!("/proc/thread-self/ns/{kind}"), OFlags::CLOEXEC, Mode::empty());
+    match rustix::process::pidfd_open(rustix::thread::gettid(), PIDFD_THREAD) {
+        Err(rustix::io::Errno::INVAL) => Ok(Trail::Each([open("net")?, open("ipc")?])),
+        other => other.map(Trail::Thread),
+    }
 }
 
 /// Sends `signal` to every process that the caller may signal, except itself. Meant for the first

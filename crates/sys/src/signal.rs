@@ -96,3 +96,9 @@ impl AsFd for Inbox {
         self.0.as_fd()
     }
 }
+
+/// Sends a signal by its number, which may be 0 or a real-time one, to one other process.
+pub fn send(process: rustix::process::Pid, number: i32) -> Result<()> {
+    // SAFETY: `kill` takes no pointers.
+    check(unsafe { libc::kill(process.as_raw_pid(), number) }).map(drop)
+}

@@ -22,7 +22,7 @@ pub struct Confined<'a> {
     pub rlimits: &'a [(Resource, Rlimit)],
     pub processors: Option<&'a CpuSet>,
     pub signal_mask: signal::Set,
-    pub landlock: BorrowedFd<'a>,
+    pub landlock: Option<BorrowedFd<'a>>,
     pub filter: &'a [libc::sock_filter],
 }
 
@@ -83,9 +83,11 @@ impl Confined<'_> {
         let none = CapabilitySet::empty();
         rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
             .map_err(step("drop capabilities"))?;
-        // SAFETY: this call takes a descriptor and flags, and no pointers.
-        check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, self.landlock.as_raw_fd(), 0) })
-            .map_err(step("apply Landlock"))?;
+        if let Some(rules) = self.landlock {
+            // SAFETY: this call takes a descriptor and flags, and no pointers.
+            check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, rules.as_raw_fd(), 0) })
+                .map_err(step("apply Landlock"))?;
+        }
 
         let program = libc::sock_fprog { len: self.filter.len() as u16, filter: self.filter.as_ptr().cast_mut() };
         let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;

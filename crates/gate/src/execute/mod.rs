@@ -134,13 +134,14 @@ impl Gate {
             fixtures: &fixtures,
         };
         let mut tell = |refusal: &toprope_sandbox::Refusal| on_refusal(&told(refusal, dry_run));
-        let (outcome, Aftermath { survivors, mut news }) =
+        let (outcome, Aftermath { survivors, mut news, footing }) =
             match toprope_sandbox::run_with(&job, grant, changes, extras, &mut tell) {
                 Ok((outcome, aftermath)) => (Ok(outcome), aftermath),
                 Err(error) => (Err(error), Aftermath::default()),
             };
         drop(reception);
         report.note_survivors(survivors);
+        report.jail = footing;
         let (connections, problems) = supply.finish();
         news.connections.retain(|connection| !connections.contains(connection));
         news.connections.splice(..0, beyond_undo.into_iter().chain(connections));

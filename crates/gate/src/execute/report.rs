@@ -62,6 +62,9 @@ pub struct Report {
     /// `None` if the request was refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub boundary: Option<Boundary>,
+    /// What the machine offered the jail.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jail: Option<sandbox::Footing>,
     /// It left processes behind, which go on in its session.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub background: bool,
@@ -94,6 +97,7 @@ impl Report {
             duration_ms: 0,
             dry_run,
             boundary: None,
+            jail: None,
             background: false,
             refusals: Vec::new(),
             masked: Vec::new(),
@@ -187,6 +191,8 @@ impl Report {
         let fields = [
             ("boundary", json!(self.boundary)),
             ("uncontained", json!((self.boundary == Some(Boundary::Process)).then_some(true))),
+            ("namespaces", json!(self.jail.as_ref().and_then(|jail| (!jail.kernel.namespaces).then_some(false)))),
+            ("waived", self.jail.iter().flat_map(|jail| &jail.forgone).map(|promise| json!(promise)).collect()),
             ("pid", json!(std::process::id())),
             ("exitStatus", json!(self.exit_status)),
             ("dryRun", json!(self.dry_run.then_some(true))),

@@ -14,7 +14,7 @@ use super::layer::Merge;
 use super::{Authority, Layer, Policy, Setting};
 use crate::Verdict;
 use crate::diagnostic::{Diagnostic, Place};
-use crate::grant::{Base, Boundary, Container};
+use crate::grant::{Base, Boundary, Container, Promise};
 use crate::rule::{Matcher, Parts, Rule, RuleSet};
 
 /// Which boundary a command runs under. The strongest that any entry of any layer asks for holds.
@@ -54,6 +54,9 @@ pub struct BoundaryTable {
     /// A directory that `toprope guest prepare --to` made. Only in the user's or the managed policy.
     #[schemars(with = "Option<String>")]
     guest: Option<Spanned<String>>,
+    /// Promises to do without on a machine that cannot keep them. Only in the user's or the managed policy.
+    #[schemars(with = "Vec<Promise>")]
+    waive: Vec<Spanned<Promise>>,
 }
 
 /// What the one who starts toprope says about the boundary.
@@ -84,6 +87,7 @@ pub(crate) struct Settings {
     base: Setting<Option<Base>>,
     engine: Setting<Vec<String>>,
     guest: Setting<Option<PathBuf>>,
+    waived: Vec<Setting<Promise>>,
 }
 
 impl Merge<'_> {
@@ -113,6 +117,13 @@ impl Merge<'_> {
             && self.may_replace(self.policy.boundary.base.by.clone(), &place)
         {
             self.policy.boundary.base = self.setting(Some(base), place);
+        }
+        for entry in table.waive {
+            let place = self.place(&entry);
+            if self.is_a_persons(&place) {
+                let waiver = self.setting(*entry.get_ref(), place);
+                self.policy.boundary.waived.push(waiver);
+            }
         }
         if let Some(engine) = table.engine {
             let place = self.place(&engine);
@@ -199,6 +210,10 @@ impl Policy {
         Container { base: self.boundary.base.value.clone(), engine: self.boundary.engine.value.clone() }
     }
 
+    pub fn waived(&self) -> Vec<Promise> {
+        self.boundary.waived.iter().map(|waiver| waiver.value).collect()
+    }
+
     /// Where the microVM's guest is, if not in the state directory.
     pub fn guest(&self) -> Option<PathBuf> {
         self.boundary.guest.value.clone()
@@ -216,10 +231,15 @@ impl Policy {
     }
 
     pub(super) fn write_boundary(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Settings { minimums, process, container, microvm, base, engine, guest, .. } = &self.boundary;
+        let Settings { minimums, process, container, microvm, base, engine, guest, waived, .. } = &self.boundary;
         let sets = [("process", process), ("container", container), ("microvm", microvm)];
         let has_rules = sets.iter().any(|(_, set)| !set.rules().is_empty());
-        if minimums.is_empty() && !has_rules && base.value.is_none() && engine.value.is_empty() && guest.value.is_none()
+        if minimums.is_empty()
+            && !has_rules
+            && base.value.is_none()
+            && engine.value.is_empty()
+            && guest.value.is_none()
+            && waived.is_empty()
         {
             return Ok(());
         }
@@ -245,6 +265,7 @@ impl Policy {
         if let Some(dir) = &guest.value {
             writeln!(f, "guest = {}  # {}", toml_string(dir.display()), guest.by)?;
         }
+        list(f, "waive", waived.iter().map(|waiver| (waiver.value, &waiver.by)))?;
         list(f, "engine", engine.value.iter().map(|word| (word, &engine.by)))
     }
 }

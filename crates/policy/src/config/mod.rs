@@ -303,6 +303,7 @@ impl Policy {
             boundary,
             container,
             guest,
+            waived: self.waived(),
         }
     }
 }

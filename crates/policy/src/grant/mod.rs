@@ -3,6 +3,7 @@
 mod boundary;
 mod limits;
 mod pattern;
+mod promise;
 pub mod protected;
 mod within;
 
@@ -16,6 +17,7 @@ use crate::origin::OriginGrant;
 pub use boundary::{Base, Boundary, Container};
 pub use limits::{Limits, parse_duration, parse_size};
 pub use pattern::{PathPattern, PatternError};
+pub use promise::Promise;
 
 bitflags::bitflags! {
     /// What may be done to a file.
@@ -90,6 +92,8 @@ pub struct Grant {
     /// Where the microVM's guest is, if not in the state directory.
     #[serde(skip)]
     pub guest: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waived: Vec<Promise>,
 }
 
 /// Why a grant does not cover an access.
@@ -125,6 +129,7 @@ impl Grant {
             boundary: Boundary::default(),
             container: Container::default(),
             guest: None,
+            waived: Vec::new(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Modes, owners, times and extended attributes. Landlock governs none of them, so no such call continues.
 
-use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Uid};
+use rustix::fs::{AtFlags, FileType, Gid, Mode, Uid};
 use rustix::io::{Errno, Result};
 
 use super::Broker;
@@ -23,7 +23,7 @@ impl Broker<'_, '_> {
             let file = caller.file(*number)?;
             let object = Object { stat: rustix::fs::fstat(&file)?, file, path: None };
             // It has just been judged, and undo will delete it whatever its attributes.
-            if Inode::of(&object.stat) == newest && !rustix::fs::fcntl_getfl(&object.file)?.contains(OFlags::PATH) {
+            if Inode::of(&object.stat) == newest && !caller.is_handle(*number, &object.file)? {
                 return self
                     .keep_unprivileged(&object, attribute, action(attribute))
                     .and_then(|()| apply(&object, attribute));
@@ -57,7 +57,7 @@ impl Broker<'_, '_> {
         let leave = match self.consider(self.right_over(&object), &path) {
             Ok(Leave::Private) => return apply(&object, attribute),
             // The jail's own terminals.
-            Err(_) if path.parent().is_some_and(|dir| dir == "/dev/pts") => return apply(&object, attribute),
+            Err(_) if self.is_own_terminal(&path) => return apply(&object, attribute),
             _ if is_idle => return Ok(()),
             Ok(leave) => leave,
             Err(objection) => return Err(self.refuse(objection, action, &path)),
@@ -148,7 +148,7 @@ fn apply(object: &Object, attribute: &Attribute) -> Result<()> {
             let group = (*group != UNCHANGED).then(|| Gid::from_raw(*group));
             match rustix::fs::chownat(file, "", user, group, AtFlags::EMPTY_PATH) {
                 // The jail has one user. Root's tar insists on an archive's owners, so root's files just stay root's.
-                Err(Errno::INVAL) if rustix::process::geteuid().is_root() => Ok(()),
+                Err(Errno::INVAL | Errno::PERM) if rustix::process::geteuid().is_root() => Ok(()),
                 Err(Errno::INVAL) => Err(Errno::PERM),
                 other => other,
             }

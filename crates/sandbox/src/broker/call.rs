@@ -4,11 +4,15 @@ use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_SYMLINK_
 use rustix::fs::{Mode, OFlags, RenameFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW, XattrFlags};
 use rustix::io::{Errno, Result};
 use toprope_sys::file::SYS_FCHMODAT2;
+use toprope_sys::ipc::Kind::{self, Memory, Queue, Semaphores};
 use toprope_sys::notify::Trap;
 
+use super::bare::Ipc;
 use super::caller::Caller;
+use super::sockets::Outgoing;
+use crate::kernel::Kernel;
 
-/// An open with none of these flags changes nothing, and is not trapped.
+/// An open with none of these flags changes nothing. It is trapped only where no mounts hide files.
 pub const WRITING: OFlags = OFlags::ACCMODE.union(OFlags::CREATE).union(OFlags::TRUNC);
 
 const XATTR_SIZE_MAX: u64 = 64 * 1024;
@@ -94,10 +98,25 @@ pub enum Call {
         socket: i32,
         address: Vec<u8>,
     },
-    /// Reading or setting the resource limits of a process other than the caller.
-    Limit {
+    /// Any call that is about one process or thread.
+    Aim {
         process: i32,
     },
+    Kill {
+        target: i32,
+        signal: i32,
+    },
+    Socket {
+        family: i32,
+        kind: i32,
+        protocol: i32,
+    },
+    Listen {
+        socket: i32,
+        backlog: i32,
+    },
+    Send(Outgoing),
+    Ipc(Kind, Ipc),
     Connect {
         socket: i32,
         address: Vec<u8>,
@@ -143,7 +162,8 @@ const EVERYWHERE: &[(c_long, Decoder)] = &[
     (libc::SYS_fremovexattr, |a| Ok(Call::Set(a.descriptor()?, a.remove_extended()?))),
     (libc::SYS_bind, |a| Ok(Call::Bind { socket: a.int(0), address: a.address()? })),
     (libc::SYS_umask, |a| Ok(Call::Umask(Mode::from_raw_mode(a.mode(0) & 0o777)))),
-    (libc::SYS_prlimit64, |a| Ok(Call::Limit { process: a.int(0) })),
+    // The kernel would let the command lower the broker's resource limits, and so make its checks fail.
+    (libc::SYS_prlimit64, |a| a.aim(0)),
     (libc::SYS_connect, |a| Ok(Call::Connect { socket: a.int(0), address: a.address()? })),
 ];
 
@@ -175,24 +195,80 @@ const LEGACY: &[(c_long, Decoder)] = &[
 #[cfg(not(target_arch = "x86_64"))]
 const LEGACY: &[(c_long, Decoder)] = &[];
 
-pub fn trapped() -> impl Iterator<Item = c_long> {
-    EVERYWHERE.iter().chain(LEGACY).map(|(number, _)| *number)
+/// Where a datagram could reach the host.
+const SENDING: &[(c_long, Decoder)] = &[
+    (libc::SYS_sendmsg, |a| Outgoing::read(a.caller, a.int(0), a.values[1], a.int(2), false).map(Call::Send)),
+    (libc::SYS_sendmmsg, |a| match a.int(2) {
+        0 => Err(Errno::INVAL),
+        _ => Outgoing::read(a.caller, a.int(0), a.values[1], a.int(3), true).map(Call::Send),
+    }),
+    (libc::SYS_sendto, |a| {
+        let (pieces, address) = (vec![[a.values[1], a.values[2]]], a.address_at(4)?);
+        Ok(Call::Send(Outgoing { socket: a.int(0), flags: a.int(3), address, pieces, control: vec![], count_at: None }))
+    }),
+];
+
+/// Where Landlock does not keep signals in. A PID namespace leaves only the caller's own group to guard.
+const KILL: &[(c_long, Decoder)] = &[(libc::SYS_kill, |a| Ok(Call::Kill { target: a.int(0), signal: a.int(1) }))];
+const SIGNALS: &[(c_long, Decoder)] = &[
+    (libc::SYS_tkill, |a| a.aim(0)),
+    (libc::SYS_tgkill, |a| a.aim(0)),
+    (libc::SYS_rt_sigqueueinfo, |a| a.aim(0)),
+    (libc::SYS_rt_tgsigqueueinfo, |a| a.aim(0)),
+    // The filter sends only `F_SETOWN` here. A negative owner is a process group.
+    (libc::SYS_fcntl, |a| a.aim(2)),
+];
+
+/// What namespaces would keep apart.
+const UNSEPARATED: &[(c_long, Decoder)] = &[
+    (libc::SYS_listen, |a| Ok(Call::Listen { socket: a.int(0), backlog: a.int(1) })),
+    (libc::SYS_sched_setaffinity, |a| a.aim(0)),
+    (libc::SYS_sched_setscheduler, |a| a.aim(0)),
+    (libc::SYS_sched_setparam, |a| a.aim(0)),
+    (libc::SYS_sched_setattr, |a| a.aim(0)),
+    // The filter sends these here only for one process.
+    (libc::SYS_setpriority, |a| a.aim(1)),
+    (libc::SYS_ioprio_set, |a| a.aim(1)),
+    (libc::SYS_socket, |a| Ok(Call::Socket { family: a.int(0), kind: a.int(1), protocol: a.int(2) })),
+    (libc::SYS_shmget, |a| Ok(Call::Ipc(Memory, Ipc::Get { key: a.int(0), size: a.values[1], flags: a.int(2) }))),
+    (libc::SYS_semget, |a| Ok(Call::Ipc(Semaphores, Ipc::Get { key: a.int(0), size: a.values[1], flags: a.int(2) }))),
+    (libc::SYS_msgget, |a| Ok(Call::Ipc(Queue, Ipc::Get { key: a.int(0), size: 0, flags: a.int(1) }))),
+    (libc::SYS_shmat, |a| Ok(Call::Ipc(Memory, Ipc::Use { id: a.int(0) }))),
+    (libc::SYS_semop, |a| Ok(Call::Ipc(Semaphores, Ipc::Use { id: a.int(0) }))),
+    (libc::SYS_semtimedop, |a| Ok(Call::Ipc(Semaphores, Ipc::Use { id: a.int(0) }))),
+    (libc::SYS_msgsnd, |a| Ok(Call::Ipc(Queue, Ipc::Use { id: a.int(0) }))),
+    (libc::SYS_msgrcv, |a| Ok(Call::Ipc(Queue, Ipc::Use { id: a.int(0) }))),
+    (libc::SYS_shmctl, |a| Ok(Call::Ipc(Memory, Ipc::Control { id: a.int(0), command: a.int(1) }))),
+    (libc::SYS_semctl, |a| Ok(Call::Ipc(Semaphores, Ipc::Control { id: a.int(0), command: a.int(2) }))),
+    (libc::SYS_msgctl, |a| Ok(Call::Ipc(Queue, Ipc::Control { id: a.int(0), command: a.int(1) }))),
+];
+
+/// The calls that the broker takes on this kernel. The filter narrows some down by their arguments.
+pub fn trapped(kernel: Kernel) -> impl Iterator<Item = c_long> {
+    let tables = [
+        (EVERYWHERE, true),
+        (LEGACY, true),
+        (SENDING, kernel.needs_socket_broker()),
+        (KILL, !kernel.has_scopes()),
+        (SIGNALS, !kernel.has_scopes() && !kernel.namespaces),
+        (UNSEPARATED, !kernel.namespaces),
+    ];
+    tables.into_iter().filter(|(_, is_needed)| *is_needed).flat_map(|(table, _)| table).map(|(number, _)| *number)
 }
 
-/// For a call that is trapped only if an argument has one of some bits: which argument, and the bits.
-pub fn condition(number: c_long) -> Option<(u32, u32)> {
+/// Which argument holds the flags, for the opens that have them in a register.
+pub fn open_flags(number: c_long) -> Option<u32> {
     match number {
-        libc::SYS_openat => Some((2, WRITING.bits())),
+        libc::SYS_openat => Some(2),
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_open => Some((1, WRITING.bits())),
-        libc::SYS_prlimit64 => Some((0, u32::MAX)),
+        libc::SYS_open => Some(1),
         _ => None,
     }
 }
 
 pub fn decode(trap: &Trap, caller: &Caller) -> Result<Call> {
-    let (_, decoder) =
-        EVERYWHERE.iter().chain(LEGACY).find(|(number, _)| *number == trap.number).ok_or(Errno::NOSYS)?;
+    let mut known = [EVERYWHERE, LEGACY, SENDING, KILL, SIGNALS, UNSEPARATED].into_iter().flatten();
+    let (_, decoder) = known.find(|(number, _)| *number == trap.number).ok_or(Errno::NOSYS)?;
     decoder(&Args { caller, values: trap.args })
 }
 
@@ -309,10 +385,18 @@ impl Args<'_> {
     }
 
     fn address(&self) -> Result<Vec<u8>> {
-        if !(0..=SOCKET_ADDRESS_MAX).contains(&self.int(2)) {
+        self.address_at(1)
+    }
+
+    fn address_at(&self, index: usize) -> Result<Vec<u8>> {
+        if !(0..=SOCKET_ADDRESS_MAX).contains(&self.int(index + 1)) {
             return Err(Errno::INVAL);
         }
-        self.caller.bytes(self.values[1], self.int(2) as usize)
+        self.caller.bytes(self.values[index], self.int(index + 1) as usize)
+    }
+
+    fn aim(&self, index: usize) -> Result<Call> {
+        Ok(Call::Aim { process: self.int(index) })
     }
 
     fn open_how(&self) -> Result<Call> {

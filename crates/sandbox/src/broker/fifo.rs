@@ -1,8 +1,9 @@
-//! Opens a FIFO for writing on a thread of its own, because that waits for a reader.
+//! Opens a FIFO on a thread of its own, because that waits for its other end.
 
-use std::sync::Arc;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags};
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
@@ -14,8 +15,6 @@ use super::{Reply, open};
 
 /// The kernel's own "a signal came": it runs the handler, and then restarts the call or fails it.
 const ERESTARTSYS: Errno = Errno::from_raw_os_error(512);
-/// Each holds a thread and descriptors that the broker needs for its checks.
-const MOST_WAITING: usize = 128;
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Open {
@@ -24,22 +23,19 @@ pub struct Open {
 }
 
 impl Open {
-    pub fn start(self, listener: Arc<Listener>, trap: Trap) -> Result<()> {
-        if Arc::strong_count(&listener) > MOST_WAITING {
-            return Err(Errno::NFILE);
-        }
-        let answer = move || super::reply(&listener, &trap, self.wait(&listener, &trap), &mut Default::default());
-        toprope_sys::thread::spawn(answer)
-    }
-
     /// It polls, since a blocked open could not be given up when the caller is killed or interrupted.
-    fn wait(&self, listener: &Listener, trap: &Trap) -> Result<Reply> {
+    pub(super) fn wait(&self, listener: &Listener, trap: &Trap) -> Result<Reply> {
         let caller = Caller::new(Pid::from_raw(trap.thread).ok_or(Errno::SRCH)?)?;
         let flags = self.flags | OFlags::NONBLOCK;
         let mut pause = Duration::from_micros(100);
+        let waits = !self.flags.contains(OFlags::NONBLOCK);
+        let mut reader = None;
         loop {
-            match open::reopen(&self.fifo, flags) {
-                Err(Errno::NXIO) if !self.flags.contains(OFlags::NONBLOCK) => {}
+            match reader.take().map_or_else(|| open::reopen(&self.fifo, flags), Ok) {
+                Err(Errno::NXIO) if waits => {}
+                Ok(file) if waits && !flags.intersects(OFlags::ACCMODE) && !has_met_writer(&file)? => {
+                    reader = Some(file)
+                }
                 opened => {
                     let file = opened?;
                     rustix::fs::fcntl_setfl(&file, self.flags)?;
@@ -59,4 +55,12 @@ impl Open {
             }
         }
     }
+}
+
+/// Copying from a FIFO takes nothing out of it, and gives 0 only while it is empty and has no writer.
+fn has_met_writer(reader: &OwnedFd) -> Result<bool> {
+    let (_kept_open, sink) = rustix::pipe::pipe()?;
+    let mut left = [PollFd::new(reader, PollFlags::IN)];
+    Ok(rustix::pipe::tee(reader, &sink, 1, rustix::pipe::SpliceFlags::NONBLOCK) != Ok(0)
+        || rustix::event::poll(&mut left, Some(&Default::default()))? > 0)
 }

@@ -147,8 +147,8 @@ impl Broker<'_, '_> {
         self.grant
             .permits(Rights::WRITE, path)
             .map_err(|barrier| self.refuse(Objection::of(&barrier, path), "change", path))?;
-        let seen = self.read_version(entry)?;
-        self.vet(GitFile::Config, path, &seen.bytes, edited).map_err(|why| self.refuse(why, "change", path))?;
+        let seen = self.covered_content(&entry.object()?).unwrap_or_else(|| Ok(self.read_version(entry)?.bytes))?;
+        self.vet(GitFile::Config, path, &seen, edited).map_err(|why| self.refuse(why, "change", path))?;
         if Record::lock(self.record).is_preview() {
             let objection = Objection::new("jail.secret", "it holds credentials, so a dry run has only a fixed copy");
             return Err(self.refuse(objection.unless_granted(path), "change", path));
@@ -160,7 +160,7 @@ impl Broker<'_, '_> {
         // In place, because a rename would drop the cover and show the credentials for a moment.
         self.note(Change::Write, path)?;
         std::fs::write(&real, content).map_err(errno)?;
-        self.requests.renew(self.view, path)
+        if self.unmounted.is_some() { Ok(()) } else { self.requests.renew(self.view, path) }
     }
 
     /// Call it before a granted `entry` comes into being, by whatever call.

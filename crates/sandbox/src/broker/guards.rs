@@ -10,7 +10,7 @@ use toprope_policy::grant::{Grant, Rights, beneath, protected};
 use super::git::{self, GitFile};
 use super::judge::Check;
 use crate::paths;
-use crate::view::{Cover, Node, View};
+use crate::view::{Cover, Node, SECRET_SIZE_LIMIT, View};
 
 /// How far into a protected directory links are looked for.
 const LINK_DEPTH: usize = 3;
@@ -58,6 +58,13 @@ impl Guards {
                 && !content.is_empty()
             {
                 guards.masked_blobs.push((own.loose_blob(content), path.to_owned()));
+                // Without a mount over it, git reads the copy up to the real file's length.
+                let length = paths::lstat(path).map_or(0, |stat| stat.st_size as usize).min(SECRET_SIZE_LIMIT);
+                if length != content.len() && length > 0 {
+                    let mut cut = content.clone();
+                    cut.resize(length, 0);
+                    guards.masked_blobs.push((own.loose_blob(&cut), path.to_owned()));
+                }
             }
         }
         if grant.paths.iter().any(|granted| beneath(&granted.path, home).or(beneath(home, &granted.path)).is_some()) {

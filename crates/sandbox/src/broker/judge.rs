@@ -51,6 +51,9 @@ impl Broker<'_, '_> {
 
     /// The terms for `path`, or why there are none. It reports nothing.
     pub(super) fn consider(&self, needed: Rights, path: &Path) -> std::result::Result<Leave, Objection> {
+        if let Some(terms) = self.consider_unmounted(needed, path) {
+            return terms;
+        }
         match self.view.enclosing(path) {
             Some((_, Node::Granted { .. } | Node::Blind | Node::Awaited)) => {}
             None | Some((_, Node::Scratch)) if self.is_beside_granted_file(path) => return Ok(Leave::Private),
@@ -113,12 +116,14 @@ impl Broker<'_, '_> {
 
     /// Reports a refusal, and returns the error for the caller.
     pub(super) fn refuse(&self, objection: Objection, action: &str, path: &Path) -> Errno {
+        let path = &self.original(path);
         let is_optional = list::section(view::DATA, "optional writes").any(|part| match part.strip_prefix('*') {
             Some(part) => paths::bytes(path).contains_str(part),
             None => beneath(path, Path::new(part)).is_some() && beneath(path, &self.grant.workspace).is_none(),
         });
         if !is_optional {
-            self.reporter.send(&Message::Refused(objection.to(action, path.display())));
+            let message = if self.is_tried_by_name(path) { Message::Suspected } else { Message::Refused };
+            self.reporter.send(&message(objection.to(action, path.display())));
         }
         Errno::ACCESS
     }
@@ -137,14 +142,12 @@ impl Broker<'_, '_> {
 
     /// Whether `path` could be the passing name under which a program saves a file that was granted alone.
     pub(super) fn is_beside_granted_file(&self, path: &Path) -> bool {
-        let is_file =
-            |other: &Path| other.parent() == path.parent() && self.view.is_removable(other) && !other.is_dir();
-        path.parent().is_some_and(|dir| self.view.beneath(dir).any(|(other, _)| is_file(other))) && !self.host_has(path)
+        self.view.has_granted_file_beside(path) && !self.host_has(path)
     }
 
     /// Whether `path` is in a directory that the jail has only because a work tree lies beneath it.
     /// Whoever writes there means the host's directory, and must not be told that it worked.
-    fn stands_in_for_host(&self, path: &Path) -> bool {
+    pub(super) fn stands_in_for_host(&self, path: &Path) -> bool {
         path.parent().is_some_and(|dir| {
             self.view.other_worktrees.iter().chain([&self.grant.workspace]).any(|tree| beneath(tree, dir).is_some())
                 && self.view.enclosing(dir).is_some_and(|(scratch, _)| {

@@ -6,6 +6,7 @@
 
 mod affinity;
 mod attributes;
+mod bare;
 pub mod call;
 mod caller;
 mod fifo;
@@ -21,6 +22,7 @@ mod record;
 mod remarks;
 mod rename;
 mod resolve;
+mod signals;
 mod sockets;
 mod staging;
 mod umask;
@@ -53,30 +55,41 @@ pub use visitors::DOOR;
 use crate::Ending;
 use crate::channel::{Account, Reporter};
 use crate::init::{Init, Requests};
+use crate::kernel::Kernel;
 use crate::paths::{self, Inode};
 use crate::refusal::Objection;
 use crate::view::View;
 
 /// Each remembered caller holds up to three descriptors.
 const MOST_CALLERS: usize = 64;
+/// Each waiting call holds a thread, and descriptors that the broker needs for its checks.
+const MOST_WAITING: usize = 256;
 /// Thread numbers cannot come round again within this time.
 const PROMPT: Duration = Duration::from_millis(1);
 
 /// How the broker ends a call that did not fail.
 enum Reply {
     Done,
+    Value(i64),
     Continue,
     File {
         file: OwnedFd,
         close_on_exec: bool,
     },
-    /// The open of a FIFO, which waits for a reader.
+    /// The open of a FIFO, which waits for its other end.
     Await(fifo::Open),
+    /// A call that may wait for the command, and so needs a thread of its own.
+    Later(Box<dyn FnOnce() -> Result<Reply> + Send>),
 }
 
 pub struct Broker<'a, 'journal> {
     grant: &'a Grant,
     view: &'a View,
+    kernel: Kernel,
+    /// Only without namespaces.
+    unmounted: Option<bare::Unmounted<'a>>,
+    own: sockets::Own,
+    lent: sockets::Lent,
     network: Option<&'a crate::network::Inside<'a>>,
     reporter: &'a Reporter,
     record: &'a Mutex<Record<'journal>>,
@@ -118,15 +131,19 @@ impl<'a, 'journal> Broker<'a, 'journal> {
         Ok(Self {
             grant: init.grant,
             view: init.view,
+            kernel: init.kernel,
+            unmounted: init.bare.map(|bare| bare::Unmounted::new(bare, init.view)),
+            own: Default::default(),
+            lent: Default::default(),
             network: init.network,
             reporter,
             record,
             ledger,
             host,
             requests,
-            shares_loopback: init.resolver().is_some(),
+            shares_loopback: init.resolver().is_some() && init.kernel.namespaces,
             names: Names::new(turns)?,
-            unbrokered: init.view.unbrokered().map(Path::to_owned).collect(),
+            unbrokered: init.view.unbrokered().filter(|_| init.kernel.namespaces).map(Path::to_owned).collect(),
             callers: HashMap::new(),
             last_call: None,
             umasks: Default::default(),
@@ -158,6 +175,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
         affinity.serve(trap.thread);
         self.settle_staged(Some(trap.thread));
         let handled = self.handle(&trap);
+        self.unmounted.iter_mut().for_each(|unmounted| unmounted.settle(handled.is_ok()));
         self.names.end_turn();
         reply(listener, &trap, handled, affinity);
         Ok(true)
@@ -171,6 +189,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
         // After an error the ledger trusts less, never more.
         let _ = self.ledger.finish();
         let authored = self.finish_remarks();
+        self.unmounted.iter_mut().for_each(|unmounted| unmounted.finish(self.view));
         let touched = Record::lock(self.record).take_touched().into_iter().map(PathBuf::into_os_string).collect();
         Account { ending, held, authored, touched }
     }
@@ -190,7 +209,12 @@ impl<'a, 'journal> Broker<'a, 'journal> {
             }
             Call::Bind { socket, address } => return self.bind(caller, socket, &address),
             Call::Connect { socket, address } => return self.connect(caller, socket, &address),
-            Call::Limit { process } => return limit(process),
+            Call::Aim { process } => return signals::aim(process),
+            Call::Kill { target, signal } => return signals::kill(caller, target, signal),
+            Call::Socket { family, kind, protocol } => return self.make_socket(family, kind, protocol),
+            Call::Send(message) => return self.send(caller, &message),
+            Call::Ipc(kind, call) => return self.ipc(kind, &call),
+            Call::Listen { socket, backlog } => self.listen(caller, socket, backlog),
             Call::Truncate { at, length } => self.truncate(caller, &at, length),
             Call::MakeDirectory { at, mode } => self.make_directory(caller, &at, mode),
             Call::MakeNode { at, mode } => self.make_node(caller, &at, mode),
@@ -218,8 +242,9 @@ impl<'a, 'journal> Broker<'a, 'journal> {
         Ok(caller)
     }
 
+    /// For a call that changes what it resolves.
     fn walk<'w>(&'w self, caller: &'w Caller) -> Walk<'w> {
-        Walk::new(caller, &self.names)
+        Walk::new(caller, &self.names, self.unmounted.as_ref().map(|own| bare::Detour::new(own, self.view)))
     }
 
     /// Records a change that is about to be made to a granted path. An error refuses the change.
@@ -237,13 +262,6 @@ impl<'a, 'journal> Broker<'a, 'journal> {
     }
 }
 
-/// The kernel would let the command lower the broker's resource limits, and so make its checks fail.
-fn limit(process: i32) -> Result<Reply> {
-    let dir = Path::new("/proc").join(process.to_string());
-    paths::lstat(&dir).map_err(|_| Errno::SRCH)?;
-    if resolve::process_of(&dir) == Some(resolve::Process::Commands) { Ok(Reply::Continue) } else { Err(Errno::PERM) }
-}
-
 fn is_deserted(listener: &Listener) -> bool {
     let mut state = [PollFd::new(listener, PollFlags::IN)];
     rustix::event::poll(&mut state, Some(&Default::default())).is_ok() && state[0].revents().contains(PollFlags::HUP)
@@ -253,16 +271,33 @@ fn is_deserted(listener: &Listener) -> bool {
 fn reply(listener: &Arc<Listener>, trap: &Trap, reply: Result<Reply>, affinity: &mut Affinity) {
     let answer = match reply {
         Ok(Reply::Done) => Ok(Answer::Return(0)),
+        Ok(Reply::Value(value)) => Ok(Answer::Return(value)),
         Ok(Reply::Continue) => Ok(Answer::Continue),
         // The broker's copy closes before the answer, or running the file could fail with ETXTBSY.
         Ok(Reply::File { file, close_on_exec }) => affinity
             .together(trap.thread, || listener.add_descriptor(trap.id, file, close_on_exec))
             .map(|number| Answer::Return(number.into())),
-        Ok(Reply::Await(open)) => match open.start(listener.clone(), *trap) {
+        Ok(Reply::Await(open)) => match later(listener, *trap, move |listener, trap| open.wait(listener, trap)) {
+            Ok(()) => return,
+            Err(error) => Err(error),
+        },
+        Ok(Reply::Later(call)) => match later(listener, *trap, |_, _| call()) {
             Ok(()) => return,
             Err(error) => Err(error),
         },
         Err(error) => Err(error),
     };
     let _ = listener.answer(trap.id, answer.unwrap_or_else(|error| Answer::Fail(error.raw_os_error())));
+}
+
+fn later(
+    listener: &Arc<Listener>,
+    trap: Trap,
+    call: impl FnOnce(&Listener, &Trap) -> Result<Reply> + Send + 'static,
+) -> Result<()> {
+    if Arc::strong_count(listener) > MOST_WAITING {
+        return Err(Errno::NFILE);
+    }
+    let listener = listener.clone();
+    toprope_sys::thread::spawn(move || reply(&listener, &trap, call(&listener, &trap), &mut Default::default()))
 }

@@ -46,6 +46,7 @@ impl Broker<'_, '_> {
     pub(super) fn admit(&self, entry: &Entry, kind: FileType, mode: Mode) -> Result<bool> {
         match kind {
             _ if entry.stat.is_some() || !self.view.is_removable(&entry.path) => Ok(false),
+            FileType::RegularFile | FileType::Directory if self.unmounted.is_some() => Ok(false),
             FileType::RegularFile | FileType::Directory => {
                 self.requests.admit(self.view, &entry.path, kind, mode).map(|()| true)
             }
@@ -150,6 +151,7 @@ impl Broker<'_, '_> {
             self.judge_outright(Rights::WRITE, "link", path)?;
         }
         same_mount(&source.file, &entry.dir)?;
+        source.path.iter().try_for_each(|path| self.same_side(path, &entry.path))?;
         self.admit(&entry, FileType::Unknown, Mode::empty())?;
         let kind = paths::kind(&source.stat);
         let perform = |source: &Object| {
@@ -212,7 +214,10 @@ impl Broker<'_, '_> {
             Leave::Private => return rustix::fs::unlinkat(&entry.dir, &entry.name, flags),
             Leave::Granted if self.view.is_removable(&entry.path) => {
                 self.note(Change::Remove, &entry.path)?;
-                return self.requests.remove(self.view, &entry.path);
+                return match self.unmounted {
+                    Some(_) => rustix::fs::unlinkat(&entry.dir, &entry.name, flags),
+                    None => self.requests.remove(self.view, &entry.path),
+                };
             }
             _ if self.is_mount_point(&entry) => return Err(Errno::BUSY),
             Leave::Checked(check @ Check::Git(GitFile::Pointer)) if !directory => {

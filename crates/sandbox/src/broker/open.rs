@@ -10,7 +10,7 @@ use super::call::{At, Open, WRITING};
 use super::caller::Caller;
 use super::judge::Leave;
 use super::record::Change;
-use super::resolve::{self, Entry, Object, Place, Process};
+use super::resolve::{self, Entry, Object, Place, Process, Walk};
 use super::{Broker, Reply, fifo};
 use crate::paths::{self, Inode};
 use crate::refusal::Objection;
@@ -20,8 +20,9 @@ impl Broker<'_, '_> {
     pub(super) fn open(&mut self, caller: &Caller, call: &Open) -> Result<Reply> {
         // Landlock refuses a descriptor that can write. It would not stop a truncation without one.
         let can_write = [OFlags::WRONLY, OFlags::RDWR].contains(&(call.flags & OFlags::ACCMODE));
-        let may_continue =
-            call.resolve.is_none() && (can_write || call.flags & (OFlags::TRUNC | OFlags::PATH) != OFlags::TRUNC);
+        let may_continue = self.unmounted.is_none()
+            && call.resolve.is_none()
+            && (can_write || call.flags & (OFlags::TRUNC | OFlags::PATH) != OFlags::TRUNC);
         match self.open_to_change(caller, call, may_continue)? {
             Reply::Continue if !may_continue => self.open_to_read(caller, call),
             reply => Ok(reply),
@@ -30,7 +31,8 @@ impl Broker<'_, '_> {
 
     fn place_of(&self, caller: &Caller, Open { at, flags, resolve, .. }: &Open) -> Result<Place> {
         let follow = !flags.contains(OFlags::NOFOLLOW) && !flags.contains(OFlags::CREATE | OFlags::EXCL);
-        self.walk(caller).restrict(at, resolve.unwrap_or(ResolveFlags::empty()), follow)?.place(at, follow)
+        let walk = if flags.intersects(WRITING) { self.walk(caller) } else { Walk::new(caller, &self.names, None) };
+        walk.restrict(at, resolve.unwrap_or(ResolveFlags::empty()), follow)?.place(at, follow)
     }
 
     /// Answers `Continue` where the call changes nothing of the host's, or must fail and the kernel knows how.
@@ -94,8 +96,8 @@ impl Broker<'_, '_> {
             Place::Entry(entry) if creates && entry.slash => return Err(Errno::ISDIR),
             place => place.object()?,
         };
-        let is_readable = match &object.path {
-            Some(path) if resolve::process_of(path) == Some(Process::Broker) => false,
+        let is_readable = || match &object.path {
+            Some(path) if resolve::process_of(path) == Some(Process::Other) => false,
             Some(path) => !matches!(self.view.enclosing(path), Some((_, Node::Blind))),
             None => self.is_loose(&object),
         };
@@ -104,7 +106,8 @@ impl Broker<'_, '_> {
             FileType::Directory if flags.intersects(WRITING) => Err(Errno::ISDIR),
             kind if kind != FileType::Directory && flags.contains(OFlags::DIRECTORY) => Err(Errno::NOTDIR),
             FileType::Symlink => Err(Errno::LOOP),
-            _ if !is_readable || flags.intersects(OFlags::ACCMODE | OFlags::TRUNC) => Err(Errno::NOSYS),
+            _ if self.unmounted.is_some() => self.open_shown(caller, object, flags),
+            _ if !is_readable() || flags.intersects(OFlags::ACCMODE | OFlags::TRUNC) => Err(Errno::NOSYS),
             FileType::Fifo if !flags.contains(OFlags::NONBLOCK) => Err(Errno::NOSYS),
             FileType::CharacterDevice | FileType::BlockDevice => Err(Errno::NOSYS),
             _ => Ok(hand_over(reopen(&object, flags)?, flags)),
@@ -229,6 +232,9 @@ impl Broker<'_, '_> {
 
     /// Whether a file that has no name in the jail is nobody else's either.
     pub(super) fn is_loose(&self, object: &Object) -> bool {
+        if self.unmounted.is_some() {
+            return object.stat.st_nlink == 0 && !is_stream(&object.stat) && self.was_shown(object);
+        }
         let is_private = || rustix::fs::stat("/").is_ok_and(|root| root.st_dev == object.stat.st_dev);
         (object.stat.st_nlink == 0 && !is_stream(&object.stat))
             || is_private()
@@ -241,7 +247,7 @@ impl Broker<'_, '_> {
     }
 }
 
-fn hand_over(file: OwnedFd, flags: OFlags) -> Reply {
+pub fn hand_over(file: OwnedFd, flags: OFlags) -> Reply {
     Reply::File { file, close_on_exec: flags.contains(OFlags::CLOEXEC) }
 }
 

@@ -73,12 +73,17 @@ impl Broker<'_, '_> {
         let is_direct = !trace.links.iter().any(|(link, _)| link.starts_with("/proc"));
         if !is_shown && is_direct && trace.end.parent().is_some_and(|dir| self.host_has(dir)) {
             self.remarks.strays.insert(trace.end);
+        } else if let original = self.original(&trace.end)
+            && original != trace.end
+            && original.parent().is_some_and(|dir| self.host_has(dir))
+        {
+            self.remarks.strays.insert(trace.end);
         }
     }
 
     /// Tools keep their own files under names with a dot. Any other file in the home directory is the user's.
     pub(super) fn remark_private(&mut self, path: &Path) {
-        let dirs = &self.grant.dirs;
+        let (dirs, path) = (&self.grant.dirs, &self.original(path));
         let is_in_home = path.parent() == Some(&dirs.home) && !self.is_tools(path);
         let is_special = || {
             dirs.seal(path).is_some()
@@ -91,7 +96,7 @@ impl Broker<'_, '_> {
         }
     }
 
-    fn is_tools(&self, path: &Path) -> bool {
+    pub(super) fn is_tools(&self, path: &Path) -> bool {
         beneath(path, &self.grant.dirs.home)
             .is_some_and(|rest| paths::bytes(rest).starts_with(b".") || rest.starts_with("go"))
     }
@@ -122,7 +127,11 @@ impl Broker<'_, '_> {
             Some((_, Node::Cover(Cover::Hidden))) if self.grant.permits(Rights::READ, &real).is_ok() => {
                 Objection::new("jail.secret", "it has a secret file's name, and is too large to mask or unreadable")
             }
-            _ if real != found && !real.exists() && self.host_has(&real) && self.grant.dirs.seal(&real).is_none() => {
+            _ if real != found
+                && !self.view.shows(&real)
+                && self.host_has(&real)
+                && self.grant.dirs.seal(&real).is_none() =>
+            {
                 let reason = format_args!("{} leads there, but it is outside the workspace", found.display());
                 Objection::new("jail.outside", reason)
             }
@@ -137,6 +146,7 @@ impl Broker<'_, '_> {
         // If the directory is there by now, the command made it and went on.
         for path in strays.iter().filter(|path| path.parent().is_some_and(|dir| !dir.exists())) {
             let first_missing = path.ancestors().take_while(|dir| !dir.exists()).last().unwrap_or(path);
+            let path = &self.original(path);
             let is_temporary = beneath(path, &self.grant.dirs.home).is_none()
                 && matches!(self.consider(Rights::CREATE, first_missing), Ok(Leave::Private));
             if is_temporary || (self.is_tools(path) && self.grant.dirs.seal(path).is_none()) {
@@ -146,7 +156,7 @@ impl Broker<'_, '_> {
             }
         }
         let is_topmost = |path: &Path| !path.ancestors().skip(1).any(|dir| doomed.contains(dir));
-        for path in doomed.iter().filter(|path| is_topmost(path) && paths::lstat(path).is_ok()) {
+        for path in doomed.iter().filter(|path| is_topmost(path) && paths::lstat(&self.private(path)).is_ok()) {
             self.refuse(self.outside(path), "keep", path);
         }
         for refusal in self.view.guarded.iter().filter_map(|found| self.withheld_secret(found)) {

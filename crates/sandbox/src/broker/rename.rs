@@ -23,7 +23,9 @@ impl Broker<'_, '_> {
     pub(super) fn rename(&mut self, caller: &Caller, from: &At, to: &At, flags: RenameFlags) -> Result<()> {
         let from = self.walk(caller).unseen_entry(from)?;
         let to = self.walk(caller).unseen_entry(to).inspect_err(|&error| self.remark_unresolved(caller, to, error))?;
-        same_mount(&from.dir, &to.dir)?;
+        if self.unmounted.is_none() || !self.view.is_removable(&to.path) {
+            same_mount(&from.dir, &to.dir).and(self.same_side(&from.path, &to.path))?;
+        }
         if from.is_dots() || to.is_dots() {
             return perform(&from, &to, flags);
         }
@@ -42,7 +44,7 @@ impl Broker<'_, '_> {
             return self.replace_in_place(&from, &to);
         }
         // `mv` then copies and deletes.
-        if self.view.is_removable(&from.path) {
+        if self.view.is_removable(&from.path) || self.same_side(&from.path, &to.path).is_err() {
             return Err(Errno::XDEV);
         }
         self.admit(&to, FileType::Unknown, Mode::empty())?;

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use libc::{c_long, sock_filter};
-use toprope_policy::grant::Limits;
+use toprope_policy::grant::{Grant, Promise};
 
 use crate::broker::call;
+use crate::kernel::Kernel;
 
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: u32 = 0xC000_003E;
@@ -95,7 +96,13 @@ const FILE_IOCTLS: [u32; 8] = [
 /// Other families, such as vsock, are not separated by a network namespace.
 const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
+const IOPRIO_WHO_PROCESS: u32 = 1;
 const IOPRIO_WHO_PGRP: u32 = 2;
+const F_SETOWN_EX: u32 = 15;
+/// `FIOSETOWN` and `SIOCSPGRP`, which choose whom a socket signals.
+const OWNER_IOCTLS: [u32; 2] = [0x8901, 0x8902];
+/// The rest of a socket's type is flags.
+const SOCKET_TYPE: u32 = 0xF;
 
 type Code = Vec<sock_filter>;
 
@@ -106,43 +113,143 @@ const fn fail(errno: i32) -> u32 {
     libc::SECCOMP_RET_ERRNO | errno as u32
 }
 
-pub fn build(limits: &Limits) -> Code {
-    let denied = fail(libc::EPERM);
+const DENIED: u32 = fail(libc::EPERM);
+
+/// Of two entries for one call, the later holds.
+pub fn build(grant: &Grant, kernel: Kernel) -> Code {
     let mut special: Vec<(c_long, Code)> = Vec::new();
     special.extend(ABSENT.iter().map(|&number| (number, give(fail(libc::ENOSYS)))));
-    special.extend(FORBIDDEN.iter().map(|&number| (number, give(denied))));
-    special.extend(call::trapped().map(|number| match call::condition(number) {
-        Some((index, bits)) => (number, any_bit(index, bits, BROKER)),
+    special.extend(FORBIDDEN.iter().map(|&number| (number, give(DENIED))));
+    special.extend(call::trapped(kernel).map(|number| match call::open_flags(number) {
+        Some(flags) if kernel.namespaces => (number, any_bit(flags, call::WRITING.bits(), BROKER)),
+        // A handle reads nothing, and the broker could not pass one on.
+        Some(flags) => {
+            (number, [argument(flags), when(libc::BPF_JSET, libc::O_PATH as u32, ALLOW), give(BROKER)].concat())
+        }
         None => (number, give(BROKER)),
     }));
-    let one_of =
-        |values: &[u32], then| values.iter().flat_map(|&value| when(libc::BPF_JEQ, value, then)).collect::<Code>();
+    let signals_anyone = !kernel.namespaces && !kernel.has_scopes();
     let ioctl = [
         argument(1),
-        one_of(&TERMINAL_ATTACKS, denied),
+        one_of(&TERMINAL_ATTACKS, DENIED),
+        one_of(if signals_anyone { &OWNER_IOCTLS } else { &[] }, DENIED),
         one_of(&FILE_IOCTLS, ALLOW),
-        vec![statement(libc::BPF_ALU | libc::BPF_AND | libc::BPF_K, 0xFF00)],
+        mask(0xFF00),
         one_of(&IOCTL_TYPES.map(|kind| kind << 8), ALLOW),
         give(fail(libc::ENOTTY)),
     ];
     let families = one_of(&SOCKET_FAMILIES.map(|family| family as u32), ALLOW);
     // The command shares a process group with programs on the host.
-    let not_the_group = |group| [argument(0), one_of(&[group], denied), give(ALLOW)].concat();
+    let not_the_group = |group| [argument(0), one_of(&[group], DENIED), give(ALLOW)].concat();
     special.extend([
         (libc::SYS_ioctl, ioctl.concat()),
+        (libc::SYS_prlimit64, any_bit(0, u32::MAX, BROKER)),
         (libc::SYS_socket, [argument(0), families, give(fail(libc::EAFNOSUPPORT))].concat()),
-        (libc::SYS_clone, any_bit(0, NEW_NAMESPACES as u32, denied)),
-        (libc::SYS_unshare, any_bit(0, (NEW_NAMESPACES | libc::CLONE_NEWTIME) as u32, denied)),
+        (libc::SYS_clone, any_bit(0, NEW_NAMESPACES as u32, DENIED)),
+        (libc::SYS_unshare, any_bit(0, (NEW_NAMESPACES | libc::CLONE_NEWTIME) as u32, DENIED)),
         // A later listener would come before the broker.
-        (libc::SYS_seccomp, any_bit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32, denied)),
+        (libc::SYS_seccomp, any_bit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32, DENIED)),
         (libc::SYS_setpriority, not_the_group(libc::PRIO_PGRP as _)),
         (libc::SYS_ioprio_set, not_the_group(IOPRIO_WHO_PGRP)),
     ]);
-    special.extend(limits.cpus.map(|_| (libc::SYS_sched_setaffinity, give(denied))));
+    if kernel.needs_socket_broker() {
+        special.extend(sending());
+    }
+    if !kernel.has_scopes() {
+        // It can signal a whole process group, and its descriptor can be swapped.
+        special.push((libc::SYS_pidfd_send_signal, give(fail(libc::ENOSYS))));
+    }
+    if signals_anyone {
+        let owner =
+            [argument(1), one_of(&[libc::F_SETOWN as u32], BROKER), one_of(&[F_SETOWN_EX], DENIED), give(ALLOW)];
+        special.push((libc::SYS_fcntl, owner.concat()));
+    }
+    if !kernel.namespaces {
+        special.extend(unseparated(grant, kernel));
+    }
+    special.extend(grant.limits.cpus.map(|_| (libc::SYS_sched_setaffinity, give(DENIED))));
 
     let absent = give(fail(libc::ENOSYS));
     let same_architecture = vec![load(4), jump(libc::BPF_JEQ, ARCHITECTURE, 1, 0), absent[0], load(0)];
     [same_architecture, search(&runs(special, &absent))].concat()
+}
+
+/// A `send` with no address stays with the kernel. TCP's fast open would connect without `connect`.
+fn sending() -> [(c_long, Code); 3] {
+    let no_fast_open =
+        |flags| [argument(flags), when(libc::BPF_JSET, libc::MSG_FASTOPEN as u32, fail(libc::EOPNOTSUPP))].concat();
+    let addressed = [
+        argument(4),
+        when(libc::BPF_JSET, u32::MAX, BROKER),
+        vec![load(16 + 8 * 4 + 4)],
+        when(libc::BPF_JSET, u32::MAX, BROKER),
+    ];
+    [
+        (libc::SYS_sendto, [no_fast_open(3), addressed.concat(), give(ALLOW)].concat()),
+        (libc::SYS_sendmsg, [no_fast_open(2), give(BROKER)].concat()),
+        (libc::SYS_sendmmsg, [no_fast_open(3), give(BROKER)].concat()),
+    ]
+}
+
+/// What changes when the command shares the host's network, processes and message queues.
+fn unseparated(grant: &Grant, kernel: Kernel) -> Vec<(c_long, Code)> {
+    let only_for = |one: u32| [argument(0), one_of(&[one], BROKER), give(DENIED)].concat();
+    let made = if kernel.copies_descriptors { ALLOW } else { BROKER };
+    let unsupported = give(fail(libc::EPROTONOSUPPORT));
+    let protocols = |values: &[i32]| {
+        [
+            argument(2),
+            values.iter().flat_map(|&value| when(libc::BPF_JEQ, value as u32, made)).collect(),
+            unsupported.clone(),
+        ]
+        .concat()
+    };
+    // The broker knows where TCP and UDP go. SCTP, for one, connects through a socket option.
+    let internet = [
+        argument(1),
+        mask(SOCKET_TYPE),
+        within(libc::SOCK_STREAM, protocols(&[0, libc::IPPROTO_TCP])),
+        within(libc::SOCK_DGRAM, protocols(&[0, libc::IPPROTO_UDP])),
+        unsupported.clone(),
+    ];
+    let socket = [
+        argument(0),
+        one_of(&[libc::AF_UNIX as u32], made),
+        within(libc::AF_NETLINK, protocols(&[libc::NETLINK_ROUTE])),
+        within(libc::AF_INET, internet.concat()),
+        within(libc::AF_INET6, internet.concat()),
+        give(fail(libc::EAFNOSUPPORT)),
+    ];
+    // The broker could not read the calls of a process that is not dumpable. It is told that it is not.
+    let dumpable = [argument(0), one_of(&[libc::PR_SET_DUMPABLE as u32], fail(0)), give(ALLOW)];
+    let mut special = vec![
+        (libc::SYS_socket, socket.concat()),
+        (libc::SYS_prctl, dumpable.concat()),
+        (libc::SYS_setpriority, only_for(libc::PRIO_PROCESS as _)),
+        (libc::SYS_ioprio_set, only_for(IOPRIO_WHO_PROCESS)),
+        (libc::SYS_mq_open, give(fail(libc::ENOSYS))),
+        (libc::SYS_mq_unlink, give(fail(libc::ENOSYS))),
+    ];
+    let scheduling =
+        [libc::SYS_sched_setaffinity, libc::SYS_sched_setscheduler, libc::SYS_sched_setparam, libc::SYS_sched_setattr];
+    special.extend(scheduling.map(|number| (number, any_bit(0, u32::MAX, BROKER))));
+    if !kernel.copies_descriptors && !grant.waived.contains(&Promise::Datagrams) {
+        // Every datagram socket must be one that the broker made, and only threads may swap each other's descriptors.
+        let streams = [libc::SOCK_STREAM as u32, libc::SOCK_SEQPACKET as u32];
+        let clone = [
+            argument(0),
+            when(libc::BPF_JSET, NEW_NAMESPACES as u32, DENIED),
+            mask((libc::CLONE_FILES | libc::CLONE_THREAD) as u32),
+            one_of(&[libc::CLONE_FILES as u32], DENIED),
+            give(ALLOW),
+        ];
+        special.push((
+            libc::SYS_socketpair,
+            [argument(1), mask(SOCKET_TYPE), one_of(&streams, ALLOW), unsupported].concat(),
+        ));
+        special.push((libc::SYS_clone, clone.concat()));
+    }
+    special
 }
 
 /// The code for each run of call numbers, by the run's first number.
@@ -176,6 +283,19 @@ fn search(runs: &[(u32, Code)]) -> Code {
 
 fn any_bit(index: u32, bits: u32, then: u32) -> Code {
     [argument(index), when(libc::BPF_JSET, bits, then), give(ALLOW)].concat()
+}
+
+fn one_of(values: &[u32], then: u32) -> Code {
+    values.iter().flat_map(|&value| when(libc::BPF_JEQ, value, then)).collect()
+}
+
+/// Runs `code`, which must end in an action, if what was loaded is `value`.
+fn within(value: i32, code: Code) -> Code {
+    [vec![jump(libc::BPF_JEQ, value as u32, 0, code.len() as u8)], code].concat()
+}
+
+fn mask(bits: u32) -> Code {
+    vec![statement(libc::BPF_ALU | libc::BPF_AND | libc::BPF_K, bits)]
 }
 
 fn when(test: u32, value: u32, then: u32) -> Code {

@@ -10,13 +10,12 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 use rustix::thread::CapabilitySet;
 use toprope_journal::Recorder;
-use toprope_sys::process::signal_namespace;
+use toprope_sys::process::Trail;
 use toprope_sys::signal::{Inbox, Set};
 
 use super::guard::Guard;
 use super::resolver::Resolver;
 use super::{Init, ORPHANED, Requests, confine};
-use crate::Ending;
 use crate::broker::Record;
 use crate::channel::{Message, Reporter, TO_ALL};
 use crate::error::{Failure, Step};
@@ -24,10 +23,11 @@ use crate::limits::Watch;
 use crate::network::Inside;
 use crate::view::View;
 use crate::view::mount::Mounts;
+use crate::{Ending, processes};
 
 /// The main thread's ends of its channels to the keeper.
 pub struct Link<'a> {
-    pub network: mpsc::Receiver<Result<Option<OwnedFd>, Failure>>,
+    pub network: mpsc::Receiver<Result<Option<Trail>, Failure>>,
     pub duties: mpsc::Sender<Duties<'a>>,
     pub ending: mpsc::Receiver<Ending>,
 }
@@ -35,7 +35,7 @@ pub struct Link<'a> {
 /// What the keeper is handed once the command has started.
 pub struct Duties<'a> {
     pub command: Pid,
-    pub mounts: Mounts,
+    pub mounts: Option<Mounts>,
     pub guard: Option<Guard<'a>>,
     pub requests: Option<UnixDatagram>,
     /// Present if processes may outlive the command. It tells the broker that some have.
@@ -47,18 +47,21 @@ pub fn run(
     init: &Init,
     reporter: &Reporter,
     record: &Mutex<Record>,
-    network: &mpsc::Sender<Result<Option<OwnedFd>, Failure>>,
+    network: &mpsc::Sender<Result<Option<Trail>, Failure>>,
     duties: &mpsc::Receiver<Duties>,
     endings: &mpsc::Sender<Ending>,
 ) -> Option<()> {
     let prepare = || {
         let (resolver, namespace) = match init.resolver() {
             Some(socket) => (Resolver::on(socket)?, None),
-            None => Resolver::in_new_network(init.network.is_some()).map(|(resolver, new)| (resolver, Some(new)))?,
+            None => Resolver::in_new_network(init.network.is_some())
+                .map(|(resolver, new)| (resolver, Some(new)))
+                .map_err(Failure::blame_namespaces)?,
         };
         let inbox = Inbox::new(&Set::of(&[Signal::CHILD, ORPHANED])).step("watch for signals")?;
         // Enough to measure memory, and to mount over files of the user's.
-        confine::keep_capabilities(CapabilitySet::SYS_PTRACE | CapabilitySet::SYS_ADMIN | CapabilitySet::DAC_OVERRIDE)?;
+        let needed = CapabilitySet::SYS_PTRACE | CapabilitySet::SYS_ADMIN | CapabilitySet::DAC_OVERRIDE;
+        confine::keep_capabilities(if init.kernel.namespaces { needed } else { CapabilitySet::empty() })?;
         Ok((inbox, resolver, namespace))
     };
     let (inbox, resolver, namespace) = prepare().map_err(|failure| network.send(Err(failure))).ok()?;
@@ -79,8 +82,7 @@ pub fn run(
             reporter.send(&Message::Outlived);
         }
     }
-    signal_namespace(Signal::KILL);
-    while rustix::process::wait(WaitOptions::empty()).is_ok() {}
+    processes::end_all();
     endings.send(ending).ok()?;
     // Closing an inotify descriptor takes milliseconds. Init's exit does it, with nobody waiting.
     std::mem::forget(duties.guard);
@@ -136,11 +138,11 @@ impl Keeper<'_> {
             if !ready[1].revents().is_empty() && !self.pass_on_signal(command) {
                 return KILLED;
             }
-            if let Some(Err(refusal)) = guard.as_ref().map(|guard| guard.renew(mounts)) {
+            if let Some(Err(refusal)) = guard.as_ref().zip(mounts.as_ref()).map(|(guard, mounts)| guard.renew(mounts)) {
                 self.reporter.send(&Message::Refused(refusal));
                 return KILLED;
             }
-            requests.iter().for_each(|requests| Requests::answer(requests, mounts, self.view));
+            requests.iter().zip(mounts).for_each(|(requests, mounts)| Requests::answer(requests, mounts, self.view));
             self.resolver.answer(self.reporter, self.network);
             self.network.iter().for_each(|network| network.answer());
             // The broker holds the record while it saves a file, which can take long.
@@ -176,10 +178,10 @@ impl Keeper<'_> {
             (Some(signal), Some(command)) => drop(rustix::process::kill_process(command, signal)),
             // A process with no terminal ignores this one.
             (Some(Signal::TSTP), None) => {
-                signal_namespace(Signal::STOP);
+                processes::signal_all(Signal::STOP);
                 self.reporter.send(&Message::Stopped(Signal::TSTP.as_raw()));
             }
-            (Some(signal), None) => signal_namespace(signal),
+            (Some(signal), None) => processes::signal_all(signal),
             (None, _) => {}
         }
         true

@@ -1,6 +1,6 @@
 //! The first process of the jail. It builds the jail, confines itself, starts the command, and brokers.
 
-mod confine;
+pub mod confine;
 mod filter;
 mod guard;
 mod keeper;
@@ -11,35 +11,35 @@ use std::ffi::{CString, OsStr};
 use std::net::UdpSocket;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::{Arc, Mutex, mpsc};
 
 use rustix::event::EventfdFlags;
-use rustix::fs::Mode;
+use rustix::fs::{CWD, Mode};
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Gid, Pid, Signal, Uid};
-use rustix::thread::ThreadNameSpaceType;
 use toprope_journal::Recorder;
 use toprope_policy::grant::Grant;
 use toprope_provenance::Ledger;
 use toprope_sys::notify::Listener;
+use toprope_sys::process::Trail;
 use toprope_sys::{signal, spawn};
 
 pub use confine::keep_capabilities;
 pub use requests::Requests;
 
+use crate::bare::Bare;
 use crate::broker::{Broker, Record};
 use crate::channel::{Account, Message, Reporter};
 use crate::environment::Variables;
 use crate::error::{Failure, Step};
+use crate::kernel::Kernel;
 use crate::limits::{self, Cgroups};
 use crate::session::Lease;
 use crate::session::standby::{Sources, Start};
 use crate::view::View;
 use crate::view::mount::Mounts;
-use crate::{Changes, Job, frames};
-
-pub const NEEDS_NAMESPACES: &str =
-    "The jail needs unprivileged user namespaces with the right to mount, which this machine or container refuses";
+use crate::{Changes, Job, frames, paths};
 
 /// Init gets this when the supervisor dies.
 const ORPHANED: Signal = Signal::POWER;
@@ -50,6 +50,9 @@ pub struct Init<'a> {
     pub view: &'a View,
     pub variables: &'a Variables,
     pub network: Option<&'a crate::network::Inside<'a>>,
+    pub kernel: Kernel,
+    /// What stands in for namespaces, if there are none.
+    pub bare: Option<&'a Bare>,
     pub lease: Option<&'a Lease>,
     pub cgroups: &'a Cgroups,
     /// The command is not part of the caller's job, and has no controlling terminal.
@@ -68,9 +71,9 @@ impl From<Failure> for Message {
 }
 
 impl Init<'_> {
-    /// The name server's socket, if the run is on a session's loopback.
+    /// The name server's socket, if the run is on a session's loopback or the host's.
     pub fn resolver(&self) -> Option<&UdpSocket> {
-        Some(&self.lease?.loopback.as_ref()?.resolver)
+        self.bare.map(|bare| &bare.resolver).or_else(|| Some(&self.lease?.loopback.as_ref()?.resolver))
     }
 
     /// With a `sequel`, processes may outlive the command, and it records their changes.
@@ -87,6 +90,9 @@ impl Init<'_> {
         };
         let serve = || {
             let served = self.serve(keeper::Link { network, duties, ending }, reporter, record, sequel, ledger);
+            if served.is_err() {
+                crate::processes::end_all();
+            }
             // Whoever reads the command's output sees its end only when the last copy closes.
             toprope_sys::process::release(&self.job.streams, reporter.as_fd());
             match served {
@@ -118,25 +124,32 @@ impl Init<'_> {
         if sequel.is_none() {
             rustix::process::set_parent_process_death_signal(Some(ORPHANED)).step("follow the supervisor")?;
         }
-        map_ids(self.ids).map_err(|failure| failure.advise(NEEDS_NAMESPACES))?;
+        match self.bare {
+            Some(_) => rustix::process::set_child_subreaper(Some(rustix::process::getpid())).step("adopt orphans")?,
+            None => map_ids(self.ids).map_err(Failure::blame_namespaces)?,
+        }
         // This process's memory holds the caller's whole environment.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("close init to tracing")?;
 
         let previewed = Record::lock(record).is_preview();
         let umask = rustix::process::umask(Mode::empty());
-        let mounts =
-            Mounts::new(self.grant.limits.memory, previewed).map_err(|failure| failure.advise(NEEDS_NAMESPACES))?;
+        let mounts = self.bare.is_none().then(|| Mounts::new(self.grant.limits.memory, previewed));
+        let mounts = mounts.transpose().map_err(Failure::blame_namespaces)?;
+        let new_guard = || mounts.as_ref().map_or(Ok(None), |mounts| guard::Guard::new(mounts, self.view));
         let sources = self.waits.then(|| Sources::of(self.view));
         // The guard of a jail that waits would hold one of the user's few inotify instances.
-        let mut guard = if self.waits { None } else { guard::Guard::new(&mounts, self.view)? };
-        mounts.build(self.view, self.lease.and_then(|lease| lease.tmp.as_ref()))?;
-        let filter = filter::build(&self.grant.limits);
+        let mut guard = if self.waits { None } else { new_guard()? };
+        mounts
+            .iter()
+            .try_for_each(|mounts| mounts.build(self.view, self.lease.and_then(|lease| lease.tmp.as_ref())))?;
+        let filter = filter::build(self.grant, self.kernel);
         let told: Option<(Start, Vec<OwnedFd>)> =
             self.waits.then(|| frames::receive(reporter.socket())).transpose().step("hear of a job")?;
         let (job, variables) = match &told {
             Some((Start { program, argv, cwd, variables, identities: [own, next] }, streams)) => {
-                guard = guard::Guard::new(&mounts, self.view)?;
-                let is_current = sources.is_some_and(|sources| sources.stand()) && mounts.covers_stand(self.view);
+                guard = new_guard()?;
+                let is_current = sources.is_some_and(|sources| sources.stand())
+                    && mounts.iter().all(|mounts| mounts.covers_stand(self.view));
                 let streams: &[OwnedFd; 3] =
                     streams.first_chunk().filter(|_| is_current).ok_or("it is out of date").step("use a jail")?;
                 ledger = Ledger::open(&self.grant.dirs.state).step("open the record of commits")?;
@@ -148,27 +161,25 @@ impl Init<'_> {
             }
             None => (*self.job, self.variables),
         };
-        mounts.enter()?;
+        mounts.iter().try_for_each(Mounts::enter)?;
         rustix::process::chdir(job.cwd).step(format_args!("enter {} inside the jail", job.cwd.display()))?;
         rustix::process::umask(umask);
         adopt_streams(job.streams).step("pass on the standard streams")?;
 
-        let host = mounts.host.try_clone().step("copy a descriptor")?;
-        let root = (previewed || self.view.kept.saves())
-            .then(|| mounts.root.try_clone())
-            .transpose()
-            .step("copy a descriptor")?;
-        let brokers = confine::broker_rules(&mounts, self.view, &Record::lock(record), &ledger)?;
-        let commands = confine::command_rules(&mounts, self.view)?;
+        let open = |dir: &Path| paths::open_exact(CWD, dir).step(format_args!("open {}", dir.display()));
+        let host = match &mounts {
+            Some(mounts) => mounts.host.try_clone().step("copy a descriptor")?,
+            None => open(Path::new("/"))?,
+        };
+        let private = self.bare.map_or(Path::new("/"), |bare| bare.mirror.dir());
+        let root = (previewed || self.view.kept.saves()).then(|| open(private)).transpose()?;
+        let rules = confine::Rulesets::new(self, &host, &Record::lock(record), &ledger)?;
         let network = network.recv().step("hear from the keeper")??;
-        if let Some(network) = &network {
-            let both = ThreadNameSpaceType::NETWORK | ThreadNameSpaceType::INTER_PROCESS_COMMUNICATION;
-            rustix::thread::move_into_thread_name_spaces(network.as_fd(), both).step("enter the network namespace")?;
-        }
-        confine::this_thread(brokers)?;
+        network.iter().try_for_each(Trail::follow).step("enter the network namespace")?;
+        let commands = confine::this_thread(rules, self.kernel)?;
 
-        let (to_keeper, requests) = Requests::new(self.view).step("make a socket")?;
-        let (command, listener) = self.spawn(&job, variables, &commands, &filter)?;
+        let (to_keeper, requests) = Requests::new(self.view, mounts.is_some()).step("make a socket")?;
+        let (command, listener) = self.spawn(&job, variables, commands.as_ref(), &filter)?;
         drop(told);
         let listener = Arc::new(listener);
         let bell = sequel.as_ref().map(|_| rustix::event::eventfd(0, EventfdFlags::CLOEXEC).map(Arc::new));
@@ -203,7 +214,7 @@ impl Init<'_> {
         &self,
         job: &Job,
         variables: &Variables,
-        landlock: &OwnedFd,
+        landlock: Option<&OwnedFd>,
         filter: &[libc::sock_filter],
     ) -> Result<(Pid, Listener), Message> {
         let text = |text: &OsStr| CString::new(text.as_encoded_bytes()).step("pass on an argument");
@@ -219,7 +230,7 @@ impl Init<'_> {
             rlimits: &limits::rlimits(&self.grant.limits, self.cgroups),
             processors: processors.as_ref(),
             signal_mask: self.signal_mask,
-            landlock: landlock.as_fd(),
+            landlock: landlock.map(AsFd::as_fd),
             filter,
         };
         let started = match command.spawn() {

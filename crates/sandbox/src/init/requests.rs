@@ -18,10 +18,10 @@ pub struct Requests(Option<UnixDatagram>);
 
 impl Requests {
     /// Also returns the keeper's end, if the view has anything to ask about.
-    pub fn new(view: &View) -> std::io::Result<(Self, Option<UnixDatagram>)> {
+    pub fn new(view: &View, has_mounts: bool) -> std::io::Result<(Self, Option<UnixDatagram>)> {
         let may_ask =
             |(path, node): (&Path, &Node)| matches!(node, Node::Cover(Cover::GitConfig(_))) || view.is_removable(path);
-        if !view.nodes().any(may_ask) {
+        if !has_mounts || !view.nodes().any(may_ask) {
             return Ok((Self(None), None));
         }
         let (broker, keeper) = UnixDatagram::pair()?;

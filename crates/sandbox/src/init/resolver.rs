@@ -2,7 +2,9 @@
 //! With a network it makes addresses up. Without, a look-up fails at once, and the refusal names the host.
 
 use std::net::{Ipv4Addr, UdpSocket};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use toprope_sys::process::Trail;
 
 use crate::channel::{Message, Reporter};
 use crate::error::{Failure, Step};
@@ -32,7 +34,7 @@ pub struct Resolver(UdpSocket);
 
 impl Resolver {
     /// Moves this thread to new network and IPC namespaces, and also returns the way for another to follow.
-    pub fn in_new_network(is_online: bool) -> Result<(Self, OwnedFd), Failure> {
+    pub fn in_new_network(is_online: bool) -> Result<(Self, Trail), Failure> {
         let namespace = toprope_sys::process::unshare_network_and_ipc().step("create a network namespace")?;
         let any = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 53)).step("start the jail's resolver")?;
         raise_loopback(&any, is_online)?;

@@ -35,7 +35,9 @@ pub enum Limit {
 
 /// The resource limits to start a command with. None is above the caller's hard limit.
 pub fn rlimits(limits: &Limits, cgroups: &Cgroups) -> Vec<(Resource, Rlimit)> {
-    let processes = limits.processes.map_or(DEFAULT_PROCESSES, |count| count.get().into()) + SPARE_PROCESSES;
+    let processes = limits.processes.map_or(DEFAULT_PROCESSES, |count| count.get().into())
+        + SPARE_PROCESSES
+        + usage::foreign_tasks();
     let memory = limits.memory.filter(|_| !cgroups.holds(Limit::Memory));
     // The hard limit kills, so it comes a second after the signal that names the cause.
     let seconds = limits.cpu_time.map(|time| time.as_secs_f64().ceil() as u64);

@@ -142,7 +142,7 @@ impl Around for Machine<'_> {
 
     fn start(&self, namespaces: UnshareFlags, keep: &[RawFd], init: Box<dyn FnOnce() + '_>) -> Result<Pid, Failure> {
         let child = toprope_sys::process::fork_into(namespaces, keep, init).step("create namespaces");
-        child.map_err(|failure| failure.advise(init::NEEDS_NAMESPACES))
+        child.map_err(Failure::blame_namespaces)
     }
 
     fn started(&self, init: &UnixStream) {

@@ -11,7 +11,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, sockopt};
 use toprope_egress::{Access, parse_host};
 
-use super::{Target, is_listed};
+use super::{Loopback, Target, is_listed};
 use crate::channel::{Message, Reporter};
 use crate::environment::Variables;
 use crate::refusal::Objection;
@@ -31,6 +31,7 @@ pub struct Inside<'a> {
     link: Reporter,
     /// Present if other runs are on this loopback.
     voucher: Option<Voucher>,
+    whose: Loopback,
     /// Ports of the loopback that are dialled as origins or as a proxy.
     named_ports: Vec<u16>,
     tables: Mutex<Tables>,
@@ -44,9 +45,15 @@ struct Tables {
 }
 
 impl<'a> Inside<'a> {
-    pub(super) fn new(access: &'a Access, env: &Variables, link: UnixStream, voucher: Option<Voucher>) -> Self {
+    pub(super) fn new(
+        access: &'a Access,
+        env: &Variables,
+        link: UnixStream,
+        voucher: Option<Voucher>,
+        whose: Loopback,
+    ) -> Self {
         let named_ports = super::named_ports(access, env);
-        Self { access, link: Reporter::new(link), voucher, named_ports, tables: Mutex::default() }
+        Self { access, link: Reporter::new(link), voucher, whose, named_ports, tables: Mutex::default() }
     }
 
     /// The same for another jail on the session's loopback, with the sockets for [`super::Outside::rewire`].
@@ -54,7 +61,7 @@ impl<'a> Inside<'a> {
         let ((link, outer_link), (door, outer_door)) = (UnixStream::pair()?, UnixStream::pair()?);
         let (link, voucher, named_ports) = (Reporter::new(link), Some(Voucher(door)), self.named_ports.clone());
         Ok((
-            Self { access: self.access, link, voucher, named_ports, tables: Mutex::default() },
+            Self { whose: self.whose, access: self.access, link, voucher, named_ports, tables: Mutex::default() },
             [outer_link, outer_door],
         ))
     }
@@ -90,7 +97,10 @@ impl<'a> Inside<'a> {
             return Some(Target::Remote(name.unwrap_or_else(|| ip.to_string()), port));
         }
         let leads_out = self.access.host_ports.contains(&port) || self.named_ports.contains(&port);
-        if is_served_inside || ip == DOORS || (leads_out && self.voucher.is_some() && loopback::is_served(port)) {
+        if is_served_inside
+            || ip == DOORS
+            || (leads_out && self.whose == Loopback::Sessions && loopback::is_served(port))
+        {
             return None;
         }
         if self.access.host_ports.contains(&port) {

@@ -36,12 +36,20 @@ pub enum Target {
     Published(u16),
 }
 
+/// Whose loopback a run is on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Loopback {
+    Own,
+    Sessions,
+    Hosts,
+}
+
 /// Adds to the view and the variables what the network needs, and returns the two sides of it.
 pub fn prepare<'a>(
     access: &'a Access,
     job: &Job<'a>,
     state: &Path,
-    shares_loopback: bool,
+    whose: Loopback,
     view: &mut View,
     variables: &mut Variables,
 ) -> Result<(Inside<'a>, Outside<'a>), Error> {
@@ -55,8 +63,8 @@ pub fn prepare<'a>(
     cover_hosts(access, view);
     let trust = Trust::plan(access, job.env, state, view, variables)?;
     let (inner, outer) = UnixStream::pair().step("make a socket")?;
-    let (voucher, doorman) = shares_loopback.then(loopback::pair).transpose().step("make a socket")?.unzip();
-    Ok((Inside::new(access, job.env, inner, voucher), Outside::new(access, job, outer, trust, doorman)?))
+    let (voucher, doorman) = (whose != Loopback::Own).then(loopback::pair).transpose().step("make a socket")?.unzip();
+    Ok((Inside::new(access, job.env, inner, voucher, whose), Outside::new(access, job, outer, trust, doorman, whose)?))
 }
 
 /// The host's names must go through the resolver, or the proxy would hear only of an address.

@@ -10,8 +10,8 @@ use std::time::Duration;
 use rustix::net::SendFlags;
 use toprope_egress::{Access, Denial, Destination, Event, Proxy, Setup, Stage, parse_host};
 
-use super::Target;
 use super::trust::Trust;
+use super::{Loopback, Target};
 use crate::channel::{self, Message, Reporter};
 use crate::error::{Failure, Step};
 use crate::session::loopback::Doorman;
@@ -27,6 +27,7 @@ pub struct Outside<'a> {
     trust: Option<Trust>,
     /// Present if other runs are on the jail's loopback.
     doorman: Option<Arc<Doorman>>,
+    whose: Loopback,
     /// With the end of a socket on which its refusals arrive.
     proxy: Option<(Proxy, UnixStream)>,
 }
@@ -38,6 +39,7 @@ impl<'a> Outside<'a> {
         link: UnixStream,
         trust: Option<Trust>,
         doorman: Option<Doorman>,
+        whose: Loopback,
     ) -> Result<Self, Failure> {
         link.set_read_timeout(Some(PATIENCE)).step("make a socket")?;
         Ok(Self {
@@ -46,6 +48,7 @@ impl<'a> Outside<'a> {
             link: Arc::new(Mutex::new(link)),
             trust,
             doorman: doorman.map(Arc::new),
+            whose,
             proxy: None,
         })
     }
@@ -63,12 +66,18 @@ impl<'a> Outside<'a> {
 
     /// Opens the published ports on the host. Each listener is then for [`Self::listen`].
     pub fn publish(&self) -> Result<Vec<(OwnedFd, Target)>, Failure> {
+        let announce = |port, address: SocketAddr| {
+            let notice = format!("toprope: port {port} is published at http://{address}\n");
+            let _ = rustix::io::write(self.job.streams[2], notice.as_bytes());
+        };
+        if self.whose == Loopback::Hosts {
+            self.access.publish.iter().for_each(|&port| announce(port, (Ipv4Addr::LOCALHOST, port).into()));
+            return Ok(Vec::new());
+        }
         let publish = |&port: &u16| {
             let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
             let listener = bind(port).or_else(|_| bind(0)).step(format_args!("publish port {port}"))?;
-            let address = listener.local_addr().step(format_args!("publish port {port}"))?;
-            let notice = format!("toprope: port {port} is published at http://{address}\n");
-            let _ = rustix::io::write(self.job.streams[2], notice.as_bytes());
+            announce(port, listener.local_addr().step(format_args!("publish port {port}"))?);
             Ok((listener.into(), Target::Published(port)))
         };
         self.access.publish.iter().map(publish).collect()

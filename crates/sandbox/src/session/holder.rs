@@ -17,6 +17,7 @@ use toprope_sys::signal;
 
 use super::shelf::{Found, Shelf, Stock};
 use super::standby::Key;
+use crate::bare::Commons;
 use crate::error::{Failure, Step};
 use crate::init::{self, resolver};
 use crate::paths::Inode;
@@ -41,6 +42,10 @@ pub enum Ask {
         loopback: bool,
         idle: Duration,
         key: Option<Key>,
+    },
+    /// The same for a jail without namespaces. The session's commons come with the answer.
+    JoinBare {
+        idle: Duration,
     },
     /// The command has ended. The holder hangs up when the rest must end too.
     Background,
@@ -80,18 +85,30 @@ pub struct Holder<'a> {
     shelf: Shelf,
     /// When to order the jails that are out.
     restock_at: Option<Instant>,
+    commons: Option<Commons>,
     idle: Duration,
     last_used: Instant,
 }
 
 impl<'a> Holder<'a> {
     pub fn new(listener: UnixListener, dir: &'a File, name: &'a OsStr) -> Self {
-        let (guests, tmps, shelf, restock_at) = Default::default();
-        Self { listener, dir, name, guests, tmps, shelf, restock_at, idle: session::IDLE, last_used: Instant::now() }
+        let (guests, tmps, shelf, restock_at, commons) = Default::default();
+        Self {
+            listener,
+            dir,
+            name,
+            guests,
+            tmps,
+            shelf,
+            restock_at,
+            commons,
+            idle: session::IDLE,
+            last_used: Instant::now(),
+        }
     }
 
-    /// Call it in new user, mount and network namespaces.
-    pub fn run(mut self, ids: (Uid, Gid)) {
+    /// Call it with the caller's `ids` in new user, mount and network namespaces, or with none in the host's.
+    pub fn run(mut self, ids: Option<(Uid, Gid)>) {
         let place = self.place();
         let namespaces = prepare(ids);
         let mut ender = None;
@@ -106,7 +123,7 @@ impl<'a> Holder<'a> {
                 namespaces.iter().for_each(|namespaces| self.order(namespaces));
             }
             let is_wanted = self.guests.iter().any(|(_, role)| *role != Role::Background);
-            if ender.is_some() || (!is_wanted && (self.last_used.elapsed() >= self.idle || namespaces.is_err())) {
+            if ender.is_some() || (!is_wanted && self.last_used.elapsed() >= self.idle) {
                 let _ = rustix::fs::unlinkat(self.dir, self.name, AtFlags::empty());
                 break;
             }
@@ -116,6 +133,7 @@ impl<'a> Holder<'a> {
         for (guest, _) in &self.guests {
             let _ = guest.set_read_timeout(Some(PATIENCE)).and_then(|()| frames::receive::<Ask>(guest));
         }
+        self.commons.iter().for_each(Commons::clear);
         drop(ender);
     }
 
@@ -157,6 +175,17 @@ impl<'a> Holder<'a> {
                     }
                     self.guests.push((guest, Role::Foreground));
                 }
+                Ok(Ask::JoinBare { idle }) => {
+                    self.idle = idle;
+                    self.commons = self.commons.take().or_else(|| Commons::new(|_| true).ok());
+                    let files: Vec<_> = self.commons.iter().map(AsFd::as_fd).collect();
+                    let _ = frames::send(
+                        &guest,
+                        &Ok::<_, Failure>(Welcome::Parts { resolver: None, wants_standby: false }),
+                        &files,
+                    );
+                    self.guests.push((guest, Role::Foreground));
+                }
                 Ok(Ask::Background) => self.guests.push((guest, Role::Background)),
                 Ok(Ask::Enlist { key, layout }) => {
                     self.shelf.enlist(key, guest, layout);
@@ -190,7 +219,8 @@ fn welcome(
     wants_standby: bool,
 ) {
     let send = || {
-        let tmp = layout.map(|layout| tmp(tmps, layout)).transpose().step("make the session's /tmp")?.flatten();
+        let tmp = layout.map(|layout| tmp(tmps, layout)).transpose().step("make the session's /tmp");
+        let tmp = tmp.map_err(Failure::blame_namespaces)?.flatten();
         let (socket, resolver) = namespaces.map(|_| resolver()).transpose().step("start a resolver")?.unzip();
         let files = namespaces.into_iter().flatten().map(AsFd::as_fd).chain(socket.iter().map(AsFd::as_fd));
         let files: Vec<_> = files.chain(tmp.iter().map(AsFd::as_fd)).collect();
@@ -209,15 +239,18 @@ fn tmp(tmps: &mut Tmps, layout: Vec<OsString>) -> rustix::io::Result<Option<Owne
 }
 
 /// Returns the user and network namespaces.
-fn prepare(ids: (Uid, Gid)) -> Result<[File; 2], Failure> {
+fn prepare(ids: Option<(Uid, Gid)>) -> Result<[File; 2], Failure> {
     toprope_sys::process::leave_callers().step("leave the caller")?;
     signal::Set::of(&[]).restore();
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     let _ = rustix::thread::set_name(c"toprope-session");
-    init::map_ids(ids).map_err(|failure| failure.advise(init::NEEDS_NAMESPACES))?;
+    ids.ok_or("they are refused")
+        .step("create namespaces")
+        .and_then(init::map_ids)
+        .map_err(Failure::blame_namespaces)?;
     let any = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).step("make a socket")?;
-    resolver::raise_loopback(&any, true).map_err(|failure| failure.advise(init::NEEDS_NAMESPACES))?;
+    resolver::raise_loopback(&any, true).map_err(Failure::blame_namespaces)?;
     let open = |kind| File::open(format!("/proc/self/ns/{kind}")).step("open a namespace");
     Ok([open("user")?, open("net")?])
 }

@@ -15,9 +15,10 @@ use toprope_policy::grant::Grant;
 
 use super::holder::{Ask, Holder, Welcome};
 use super::standby::{Key, Spare};
+use crate::bare::Commons;
 use crate::error::{Failure, Step};
 use crate::view::View;
-use crate::{frames, init, paths, supervisor};
+use crate::{frames, paths, supervisor};
 
 /// In the state directory, which no jail shows. Its last part is the version of the protocol.
 const PLACE: &str = "sessions/1";
@@ -53,20 +54,12 @@ impl Lease {
     pub fn take(id: &str, grant: &Grant, view: &mut View, loopback: bool, key: Option<Key>) -> Result<Self, Failure> {
         let layout = view.tmp_layout();
         let ask = Ask::Join { layout: layout.clone(), loopback, idle: grant.limits.idle.unwrap_or(super::IDLE), key };
-        let mut attempts = 1..=ATTEMPTS;
-        loop {
-            let holder = reach_or_start(&grant.dirs.state.join(PLACE), &name(id))?;
-            match frames::send(&holder, &ask, &[]).and_then(|()| frames::receive(&holder)) {
-                Ok(answer) => return Self::new(holder, answer, layout, view),
-                Err(_) if attempts.next().is_some() => {}
-                Err(error) => return Err(Failure::new("join the session", error)),
-            }
-        }
+        join(id, grant, &ask).and_then(|(holder, answer)| Self::new(holder, answer, layout, view))
     }
 
     pub(super) fn new(
         holder: UnixStream,
-        (welcome, files): (Result<Welcome, Failure>, Vec<OwnedFd>),
+        (welcome, files): Answer,
         layout: Option<Vec<OsString>>,
         view: &mut View,
     ) -> Result<Self, Failure> {
@@ -86,6 +79,14 @@ impl Lease {
         Ok(Self { holder, loopback, tmp, spare: None, wants_standby })
     }
 
+    /// Joins a session from a jail without namespaces.
+    pub fn take_bare(id: &str, grant: &Grant) -> Result<(Self, Commons), Failure> {
+        let (holder, (_, mut files)) =
+            join(id, grant, &Ask::JoinBare { idle: grant.limits.idle.unwrap_or(super::IDLE) })?;
+        let commons = files.pop().ok_or("no temporary directory can be written").step("join the session")?;
+        Ok((Self { holder, loopback: None, tmp: None, spare: None, wants_standby: false }, commons.into()))
+    }
+
     /// What init needs of it.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let resolver = self.loopback.iter().map(|loopback| loopback.resolver.as_fd());
@@ -101,6 +102,20 @@ impl Lease {
 impl AsFd for Lease {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.holder.as_fd()
+    }
+}
+
+type Answer = (Result<Welcome, Failure>, Vec<OwnedFd>);
+
+fn join(id: &str, grant: &Grant, ask: &Ask) -> Result<(UnixStream, Answer), Failure> {
+    let mut attempts = 1..=ATTEMPTS;
+    loop {
+        let holder = reach_or_start(&grant.dirs.state.join(PLACE), &name(id))?;
+        match frames::send(&holder, ask, &[]).and_then(|()| frames::receive(&holder)) {
+            Ok(answer) => return Ok((holder, answer)),
+            Err(_) if attempts.next().is_some() => {}
+            Err(error) => return Err(Failure::new("join the session", error)),
+        }
     }
 }
 
@@ -157,9 +172,14 @@ fn start(dir: &File, name: &OsStr) -> Result<UnixStream, Failure> {
     let keep = [listener.as_raw_fd(), dir.as_raw_fd()];
     let ids = (rustix::process::geteuid(), rustix::process::getegid());
     let namespaces = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWNET;
-    let child = toprope_sys::process::fork_into(namespaces, &keep, || Holder::new(listener, dir, name).run(ids))
-        .step("create namespaces")
-        .map_err(|failure| failure.advise(init::NEEDS_NAMESPACES))?;
+    let mut listener = Some(listener);
+    let mut start = |namespaces, ids| {
+        toprope_sys::process::fork_into(namespaces, &keep, || {
+            listener.take().into_iter().for_each(|listener| Holder::new(listener, dir, name).run(ids));
+        })
+    };
+    let child =
+        start(namespaces, Some(ids)).or_else(|_| start(UnshareFlags::empty(), None)).step("start the session")?;
     supervisor::collect(child, false);
     Ok(holder)
 }

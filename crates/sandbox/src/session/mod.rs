@@ -81,4 +81,6 @@ pub struct Aftermath {
     pub survivors: Survivors,
     /// What the steward said, if a copy served the network.
     pub news: News,
+    /// `None` under a boundary that is no jail.
+    pub footing: Option<crate::Footing>,
 }

@@ -176,6 +176,8 @@ impl Nursery<'_, '_> {
             view: self.view,
             variables: &Variables::new(),
             network: inside.as_ref(),
+            kernel: crate::Kernel::hoped_for(),
+            bare: None,
             lease: Some(lease),
             cgroups: &Cgroups::default(),
             detached: true,

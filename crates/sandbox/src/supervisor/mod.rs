@@ -13,9 +13,10 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::FileType;
+use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions};
 use rustix::thread::UnshareFlags;
-use toprope_policy::grant::{Grant, Rights};
+use toprope_policy::grant::{Boundary, Grant, Rights};
 use toprope_sys::signal;
 
 use self::deputy::Order;
@@ -23,8 +24,10 @@ use self::terminal::Unplugged;
 pub use self::watch::readable;
 use self::watch::{End, Watch};
 use crate::around::Around;
+use crate::bare::Bare;
 use crate::error::{Failure, Step};
-use crate::init::{self, Init};
+use crate::init::Init;
+use crate::kernel::{Footing, Kernel};
 use crate::limits::Cgroups;
 use crate::session::standby::{self, Nursery};
 use crate::session::{Aftermath, Background, Lease, Session, Sharing, Survivors};
@@ -55,7 +58,7 @@ pub fn run_around(
     job: &Job,
     grant: &Grant,
     mut changes: Changes,
-    extras: Extras,
+    mut extras: Extras,
     around: Option<&dyn Around>,
     on_refusal: &mut dyn FnMut(&Refusal),
 ) -> Result<(Outcome, Aftermath), Error> {
@@ -67,14 +70,49 @@ pub fn run_around(
         return Err(Error::Nested);
     }
     let previewed = matches!(changes, Changes::Previewed);
-    let Membership { session, mut background, unplugged, holds_terminal } =
-        Membership::of(extras.session.filter(|_| !previewed), job);
+    let mut membership = Membership::of(extras.session.take().filter(|_| !previewed), job);
+    let mut attempt = |kernel: Kernel, obstacle| {
+        let footing = Footing { kernel, obstacle, forgone: kernel.forgone(grant)? };
+        let changes = match &mut changes {
+            Changes::Journalled(recorder) => Changes::Journalled(recorder),
+            Changes::Previewed if kernel.namespaces => Changes::Previewed,
+            Changes::Previewed => return Err(Error::NoDryRun),
+        };
+        run_on(footing, job, grant, changes, &mut membership, (&extras, around), on_refusal)
+    };
+    // Asking first would cost every run as much as the attempt costs those that need the second.
+    let kernel = Kernel::hoped_for();
+    match attempt(kernel, None) {
+        Err(Error::Setup(failure)) if failure.lacks_namespaces() => match grant.boundary {
+            Boundary::Jail => attempt(kernel.without_namespaces(), Some(failure.to_string())),
+            other => {
+                Err(Error::Unavailable(other, format!("{failure}. It needs user namespaces; see `toprope doctor`")))
+            }
+        },
+        other => other,
+    }
+}
+
+fn run_on(
+    footing: Footing,
+    job: &Job,
+    grant: &Grant,
+    mut changes: Changes,
+    Membership { session, background, unplugged, holds_terminal }: &mut Membership,
+    (extras, around): (&Extras, Option<&dyn Around>),
+    on_refusal: &mut dyn FnMut(&Refusal),
+) -> Result<(Outcome, Aftermath), Error> {
+    let (kernel, previewed) = (footing.kernel, matches!(changes, Changes::Previewed));
     let job = &Job { streams: unplugged.streams(job.streams), ..*job };
     let mut variables = environment::inside(job.env, job.cwd, grant);
     let mut view = View::plan(job, grant, &variables, previewed)?;
-    let is_shared = session.is_some_and(|(_, loopback)| loopback);
+    let whose = match *session {
+        _ if !kernel.namespaces => network::Loopback::Hosts,
+        Some((_, true)) => network::Loopback::Sessions,
+        _ => network::Loopback::Own,
+    };
     let (inside, mut network) = (job.network.filter(|_| !previewed))
-        .map(|access| network::prepare(access, job, &grant.dirs.state, is_shared, &mut view, &mut variables))
+        .map(|access| network::prepare(access, job, &grant.dirs.state, whose, &mut view, &mut variables))
         .transpose()?
         .unzip();
     view.furnish(extras.fixtures);
@@ -83,7 +121,14 @@ pub fn run_around(
         variables.extend(environment::inside(visitor.env, job.cwd, &grant));
     }
     around.iter().try_for_each(|around| around.adapt(&mut view, &mut variables))?;
-    let key = background.as_ref().and_then(|next| standby::key(grant, &view, inside.as_ref(), &next.recorder));
+    let joined = session.filter(|_| !kernel.namespaces).map(|(id, _)| Lease::take_bare(id, grant));
+    let (bare_lease, commons) = joined.transpose()?.unzip();
+    let commons = commons.zip(session.map(|(_, loopback)| loopback));
+    let bare = (!kernel.namespaces).then(|| Bare::prepare(job, grant, commons, &mut view, &mut variables));
+    let mut bare = bare.transpose()?;
+    let session = session.filter(|_| kernel.namespaces);
+    let key =
+        session.and(background.as_ref()).and_then(|next| standby::key(grant, &view, inside.as_ref(), &next.recorder));
     let cgroups = Cgroups::create(&grant.limits);
     let (relay, pipes) = output::Relay::new(job.streams, grant.limits.output, job.concealed).step("make a pipe")?;
     let signals = signals::Relay::new(job.foreground, background.is_some()).step("watch for signals")?;
@@ -95,10 +140,10 @@ pub fn run_around(
     let signal_mask = if extras.visitor.is_some() { signal::Set::of(&[]) } else { signals.original_mask() };
 
     let mut join = |key| session.map(|(id, loopback)| Lease::take(id, grant, &mut view, loopback, key)).transpose();
-    let mut lease = join(key)?;
+    let mut lease = join(key)?.or(bare_lease);
     let mut started = None;
     if let Some(spare) = lease.as_mut().and_then(|lease| lease.spare.take()) {
-        if let (Changes::Journalled(own), Some(next)) = (&changes, &background) {
+        if let (Changes::Journalled(own), Some(next)) = (&changes, &*background) {
             started = spare.start(&command, &variables, [own, &next.recorder], network.as_mut());
         }
         if started.is_none() {
@@ -108,7 +153,7 @@ pub fn run_around(
     if let (Some(((session, _), key)), Changes::Journalled(recorder)) = (session.zip(key), &mut changes)
         && lease.as_ref().is_some_and(|lease| lease.wants_standby)
     {
-        let (view, network, background) = (&mut view, inside.as_ref(), &mut background);
+        let (view, network, background) = (&mut view, inside.as_ref(), &mut *background);
         Nursery { session, key, job, grant, view, network, recorder, background, signal_mask }.leave();
     }
     let (socket, child) = match started {
@@ -120,6 +165,8 @@ pub fn run_around(
                 view: &view,
                 variables: &variables,
                 network: inside.as_ref(),
+                kernel,
+                bare: bare.as_ref(),
                 lease: lease.as_ref(),
                 cgroups: &cgroups,
                 // What may outlive the caller must not be able to read its terminal, nor have a visit open it.
@@ -128,12 +175,13 @@ pub fn run_around(
                 signal_mask,
                 ids: around.map_or_else(|| (rustix::process::geteuid(), rustix::process::getegid()), Around::ids),
             };
-            start(&init, changes, &mut background, around).map(|(socket, child)| (socket, Some(child)))?
+            start(&init, changes, background, around).map(|(socket, child)| (socket, Some(child)))?
         }
     };
     around.iter().for_each(|around| around.started(&socket));
     drop(pipes);
 
+    let duty = background.as_ref().map(|background| (background.starts_job, background.steward));
     let mut watch = Watch {
         socket: &socket,
         job,
@@ -142,7 +190,7 @@ pub fn run_around(
         signals,
         network,
         lease: lease.as_ref(),
-        background,
+        background: background.take(),
         deputy: None,
         in_background: false,
         on_visitor: extras.on_visitor,
@@ -159,13 +207,23 @@ pub fn run_around(
     if followed.is_err() {
         // Init ends every process, and then hangs up.
         let _ = socket.shutdown(Shutdown::Write).and_then(|()| std::io::copy(&mut &socket, &mut std::io::sink()));
+        // Another attempt may follow.
+        let unused = watch.background.take().zip(duty);
+        *background = unused.map(|(Background { recorder, .. }, (starts_job, steward))| Background {
+            recorder,
+            starts_job,
+            steward,
+        });
     }
     child.into_iter().for_each(|child| collect(child, followed.is_err()));
     let (End { mut account, root, survivors }, news) = followed?;
     account.ending = around.map_or(account.ending, |around| around.ending(account.ending));
     let survivors =
-        if holds_terminal && survivors == Survivors::Ended { Survivors::EndedForTerminal } else { survivors };
-    Ok((watch.outcome(account, root)?, Aftermath { survivors, news }))
+        if *holds_terminal && survivors == Survivors::Ended { Survivors::EndedForTerminal } else { survivors };
+    if survivors == Survivors::Running {
+        bare.iter_mut().for_each(|bare| bare.mirror.leave());
+    }
+    Ok((watch.outcome(account, root)?, Aftermath { survivors, news, footing: Some(footing) }))
 }
 
 /// Starts init in a copy of this process, where it takes the recorder of `background`.
@@ -181,6 +239,7 @@ pub fn start(
     let mut keep: Vec<BorrowedFd> = [inits_end.as_fd(), ledger.as_fd()].into_iter().chain(init.job.streams).collect();
     keep.extend(init.cgroups.descriptors());
     keep.extend(init.network.into_iter().flat_map(network::Inside::descriptors));
+    keep.extend(init.bare.into_iter().flat_map(Bare::descriptors));
     keep.extend(init.lease.into_iter().flat_map(Lease::descriptors));
     keep.extend(background.iter().flat_map(|background| background.recorder.descriptors()));
     if let Changes::Journalled(recorder) = &changes {
@@ -191,13 +250,18 @@ pub fn start(
     let _ = grant.permits(Rights::WRITE, &grant.workspace.join("."));
     let loopback = init.lease.and_then(|lease| lease.loopback.as_ref());
     let within: Vec<_> = loopback.iter().flat_map(|loopback| &loopback.namespaces).map(AsFd::as_fd).collect();
-    let namespaces = if within.is_empty() { NAMESPACES } else { NAMESPACES | UnshareFlags::NEWIPC };
+    let namespaces = match loopback {
+        Some(_) => NAMESPACES | UnshareFlags::NEWIPC,
+        None if init.kernel.namespaces => NAMESPACES,
+        None => UnshareFlags::empty(),
+    };
     let body = || init.run(inits_end, changes, background.take().map(|background| background.recorder), ledger);
     let child = match around {
         Some(around) => around.start(namespaces, &keep, Box::new(body))?,
-        None => toprope_sys::process::fork_within(&within, namespaces, &keep, body)
-            .step("create namespaces")
-            .map_err(|failure| failure.advise(init::NEEDS_NAMESPACES))?,
+        None => toprope_sys::process::fork_within(&within, namespaces, &keep, body).map_err(|error| match error {
+            Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE => Failure::new("start a process", error),
+            _ => Failure::new("create namespaces", error).blame_namespaces(),
+        })?,
     };
     Ok((socket, child))
 }

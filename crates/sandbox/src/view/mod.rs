@@ -3,7 +3,7 @@
 mod covers;
 mod fixtures;
 pub mod git_credentials;
-mod kept;
+pub mod kept;
 mod locations;
 pub mod mount;
 pub mod scan;
@@ -162,6 +162,12 @@ impl View {
         matches!(self.nodes.get(path.as_os_str()), Some(Node::Awaited | Node::Blind | Node::Granted { writable: true }))
             && beneath(&self.workspace, path).is_none()
             && path.parent().is_some_and(|dir| !self.shows(dir))
+    }
+
+    /// Whether a file that was granted alone has its place in the same directory as `path`.
+    pub fn has_granted_file_beside(&self, path: &Path) -> bool {
+        let is_file = |other: &Path| other.parent() == path.parent() && self.is_removable(other) && !other.is_dir();
+        path.parent().is_some_and(|dir| self.beneath(dir).any(|(other, _)| is_file(other)))
     }
 
     /// Each masked file, with the keys whose values are hidden.

@@ -25,7 +25,7 @@ const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrF
 const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 
 /// Holds the content of covers and the upper layers. It has no permissions, so only a capability opens it.
-pub(super) const BACKSTAGE: &str = ".toprope";
+pub const BACKSTAGE: &str = ".toprope";
 
 /// The jail's root and the host's, and the means to mount from one to the other.
 pub struct Mounts {
@@ -65,7 +65,9 @@ impl Mounts {
             placed
                 .and_then(|()| self.place(view, path, node, over_host))
                 .and_then(|()| tmp.filter(|_| path.as_os_str() == TMP).map_or(Ok(()), |tmp| self.share(tmp)))
-                .step(format_args!("mount {}", path.display()))?;
+                .step(format_args!("mount {}", path.display()))
+                // A container that hides parts of its own /proc may mount no other.
+                .map_err(|failure| if *node == Node::Proc { failure.blame_namespaces() } else { failure })?;
         }
         Ok(())
     }
@@ -226,10 +228,23 @@ impl Mounts {
     fn layered(&self, lowers: &[OwnedFd], upper: String) -> Result<OwnedFd> {
         let mode = Mode::from_raw_mode(rustix::fs::fstat(lowers.last().ok_or(Errno::NOENT)?)?.st_mode);
         let context = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
-        lowers.iter().try_for_each(|lower| fsconfig_set_fd(&context, "lowerdir+", lower))?;
+        // Linux takes descriptors here from 6.13, and before that only names.
+        let by_name = toprope_sys::linux_version() < (6, 13);
+        let name_of = |dir: &OwnedFd| paths::by_descriptor(dir).display().to_string();
+        if by_name {
+            fsconfig_set_string(&context, "lowerdir", lowers.iter().map(name_of).collect::<Vec<_>>().join(":"))?;
+        } else {
+            lowers.iter().try_for_each(|lower| fsconfig_set_fd(&context, "lowerdir+", lower))?;
+        }
+        let mut uppers = Vec::new();
         for (role, name) in [("upperdir", upper), ("workdir", self.fresh_name())] {
             rustix::fs::mkdirat(&self.backstage, &name, mode)?;
-            fsconfig_set_fd(&context, role, paths::open_exact(&self.backstage, Path::new(&name))?)?;
+            let dir = uppers.push_mut(paths::open_exact(&self.backstage, Path::new(&name))?);
+            if by_name {
+                fsconfig_set_string(&context, role, name_of(dir))
+            } else {
+                fsconfig_set_fd(&context, role, dir)
+            }?;
         }
         fsconfig_set_flag(&context, "userxattr")?;
         fsconfig_create(&context)?;

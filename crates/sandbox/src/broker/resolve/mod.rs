@@ -16,6 +16,7 @@ use rustix::io::{Errno, Result};
 pub use entry::{Entry, Object, Place};
 pub use names::{Names, Process, is_deleted, process_of, same_mount};
 
+use super::bare::Detour;
 use super::call::{At, Subject};
 use super::caller::Caller;
 use crate::paths::{self, Inode, MOST_LINKS};
@@ -32,14 +33,15 @@ enum Link {
 pub struct Walk<'a> {
     caller: &'a Caller,
     names: &'a Names,
+    detour: Option<Detour<'a>>,
     /// What `/` means, under `RESOLVE_IN_ROOT`.
     root: Option<OwnedFd>,
     links: usize,
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(caller: &'a Caller, names: &'a Names) -> Self {
-        Self { caller, names, root: None, links: 0 }
+    pub fn new(caller: &'a Caller, names: &'a Names, detour: Option<Detour<'a>>) -> Self {
+        Self { caller, names, detour, root: None, links: 0 }
     }
 
     /// Applies the restrictions of `openat2`. They are the caller's own, so the kernel can try them first.
@@ -73,10 +75,17 @@ impl<'a> Walk<'a> {
             return Err(Errno::NOENT);
         }
         if let Some(entry) = self.split_by_name(at) {
-            return Ok(entry);
+            return self.led(entry);
         }
         let start = (!at.path.starts_with(b"/")).then(|| self.caller.file(at.dir)).transpose()?;
-        self.entry_from(start, &at.path)
+        self.entry_from(start, &at.path).and_then(|entry| self.led(entry))
+    }
+
+    fn led(&self, entry: Entry) -> Result<Entry> {
+        match self.detour {
+            Some(detour) => detour.apply(entry),
+            None => Ok(entry),
+        }
     }
 
     /// The usual case, a plain path from the current directory, in two calls fewer. Anything odd takes the long way.
@@ -101,7 +110,7 @@ impl<'a> Walk<'a> {
         while (follow || entry.slash) && entry.kind() == Some(FileType::Symlink) {
             let slash = entry.slash;
             entry = match self.link(entry.dir.as_fd(), &entry.name)? {
-                Link::Text(text) => self.entry_from(Some(entry.dir), &text)?.look()?,
+                Link::Text(text) => self.entry_from(Some(entry.dir), &text).and_then(|next| self.led(next))?.look()?,
                 Link::Open(file) if !slash => return self.names.object(file).map(Place::Object),
                 Link::Open(file) => self.entry_from(Some(file), b".")?.look()?,
             };
@@ -115,7 +124,7 @@ impl<'a> Walk<'a> {
             Subject::Path { ref at, follow } => self.place(at, follow),
             Subject::Descriptor { number, handle } => {
                 let file = self.caller.file(number)?;
-                if !handle && rustix::fs::fcntl_getfl(&file)?.contains(OFlags::PATH) {
+                if !handle && self.caller.is_handle(number, &file)? {
                     return Err(Errno::BADF);
                 }
                 self.names.object(file).map(Place::Object)
@@ -200,7 +209,7 @@ impl<'a> Walk<'a> {
             }
             (None, _) => text(),
             // The kernel would show the broker its own descriptors.
-            (Some(Process::Broker), _) => Err(Errno::ACCESS),
+            (Some(Process::Other), _) => Err(Errno::ACCESS),
             (Some(Process::Commands), _) => rustix::fs::openat(dir, name, HANDLE, Mode::empty()).map(Link::Open),
         }
     }

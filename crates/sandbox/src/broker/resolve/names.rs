@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FlockOperation, Mode, StatxFlags};
 use rustix::io::{Errno, Result};
+use rustix::process::Pid;
 use toprope_policy::grant::beneath;
 
 use super::{DIRECTORY, Object};
 use crate::broker::git;
 use crate::paths::{self, Inode};
+use crate::processes;
 use crate::view::BLIND;
 
 /// Whether the kernel's name for an open file says that the file no longer has it.
@@ -31,15 +33,17 @@ pub fn as_granted(path: PathBuf) -> PathBuf {
 
 #[derive(PartialEq, Eq)]
 pub enum Process {
-    Broker,
+    /// The broker, or a process of the host's.
+    Other,
     Commands,
 }
 
 /// Whose directory in /proc holds `path`, if anyone's.
 pub fn process_of(path: &Path) -> Option<Process> {
     let number: u32 = path.strip_prefix("/proc").ok()?.iter().next()?.to_str()?.parse().ok()?;
-    let is_commands = paths::lstat(Path::new(&format!("/proc/self/task/{number}"))).err() == Some(Errno::NOENT);
-    Some(if is_commands { Process::Commands } else { Process::Broker })
+    let is_commands = paths::lstat(Path::new(&format!("/proc/self/task/{number}"))).err() == Some(Errno::NOENT)
+        && i32::try_from(number).ok().and_then(Pid::from_raw).is_some_and(processes::is_commands);
+    Some(if is_commands { Process::Commands } else { Process::Other })
 }
 
 /// Tells the paths of the broker's own descriptors.

@@ -4,7 +4,7 @@
 //! state directory, which later runs of that workspace mount between their own and the host's. No run writes to a layer.
 //! A run holds a shared lock on each layer that it mounts, and neighbours that nobody holds are merged.
 
-mod tree;
+pub mod tree;
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
@@ -37,12 +37,12 @@ pub struct Kept {
     /// By the key of a cache, the newest first.
     lowers: BTreeMap<String, Vec<PathBuf>>,
     locks: Vec<File>,
-    /// Each cache's key, and where its changes are in the jail's root. Empty for a run with no network.
-    sources: BTreeMap<String, PathBuf>,
+    /// Each cache, and where its changes are in the jail's root. Empty for a run with no network.
+    sources: BTreeMap<PathBuf, PathBuf>,
     is_online: bool,
 }
 
-fn key(path: &Path) -> String {
+pub fn key(path: &Path) -> String {
     hex::encode(&Sha256::digest(paths::bytes(path))[..12])
 }
 
@@ -110,14 +110,20 @@ impl Kept {
         if self.is_online {
             let source =
                 if layered { Path::new(BACKSTAGE).join(upper_name(cache)) } else { paths::from_root(cache).into() };
-            self.sources.insert(key(cache), source);
+            self.sources.insert(cache.into(), source);
         }
+    }
+
+    /// Has each cache's changes looked for at another `place` in the root that `save` is given.
+    pub fn relocate(&mut self, place: impl Fn(&Path) -> PathBuf) {
+        self.sources.iter_mut().for_each(|(cache, source)| *source = place(cache));
     }
 
     /// Keeps what the run changed. Every process of the command must be gone.
     pub fn save(&self, root: &OwnedFd) -> io::Result<()> {
         tree::open_up(&paths::by_descriptor(root).join(BACKSTAGE))?;
-        let opened = self.sources.iter().filter_map(|(key, source)| Some((key, paths::open_exact(root, source).ok()?)));
+        let opened =
+            self.sources.iter().filter_map(|(cache, source)| Some((key(cache), paths::open_exact(root, source).ok()?)));
         let changed: Vec<_> = opened.filter(|(_, dir)| !entries(&paths::by_descriptor(dir)).is_empty()).collect();
         if changed.is_empty() {
             return Ok(());

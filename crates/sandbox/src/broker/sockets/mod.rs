@@ -1,5 +1,9 @@
 //! `bind`, which can make a file, and `connect`, which the broker leads to the proxy, or watches in order to explain a failure.
 
+mod lent;
+mod reach;
+mod send;
+
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
@@ -7,9 +11,13 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::{SocketAddrUnix, SocketType, sockopt};
 
+pub use lent::Lent;
+pub use reach::Own;
+pub use send::Outgoing;
+
 use super::call::At;
 use super::caller::Caller;
-use super::resolve::Place;
+use super::resolve::{Place, Walk};
 use super::{Broker, Reply};
 use crate::channel::Message;
 use crate::paths::{self, Inode};
@@ -43,13 +51,14 @@ impl Broker<'_, '_> {
     pub(super) fn bind(&mut self, caller: &Caller, socket: i32, address: &[u8]) -> Result<Reply> {
         let path = match Address::parse(address) {
             Address::Path(path) => path,
+            _ if self.unmounted.is_some() => return self.bind_for(caller, socket, address),
             Address::Internet(address) => {
                 self.remarks.bound_ports.insert(address.port());
                 return Ok(Reply::Continue);
             }
             Address::Other => return Ok(Reply::Continue),
         };
-        let socket = caller.file(socket)?;
+        let socket = self.socket(caller, socket)?.ok_or(Errno::INVAL)?;
         let at = At { dir: libc::AT_FDCWD, path: path.to_owned() };
         let entry = self
             .vacancy(caller, &at, false)
@@ -71,19 +80,41 @@ impl Broker<'_, '_> {
             rustix::process::fchdir(start)?;
             rustix::net::bind(&socket, &SocketAddrUnix::new(name)?)
         })?;
+        if self.kernel.needs_socket_broker() {
+            self.own.add_file(&entry)?;
+        }
         self.remarks.bound_paths.insert(entry.path);
         Ok(Reply::Done)
     }
 
-    /// The network namespace, Landlock and the proxy decide, so it does no harm if what is read here is stale.
     pub(super) fn connect(&mut self, caller: &Caller, socket: i32, address: &[u8]) -> Result<Reply> {
+        match self.lead_or_explain(caller, socket, address)? {
+            Reply::Continue if self.kernel.needs_socket_broker() => self.connect_for(caller, socket, address),
+            reply => Ok(reply),
+        }
+    }
+
+    fn serves(&self, address: SocketAddr) -> bool {
+        match self.unmounted {
+            Some(_) => address.ip().is_loopback() && self.are_own(&crate::bare::ports::servers(address.port(), true)),
+            None => self.remarks.bound_ports.contains(&address.port()),
+        }
+    }
+
+    /// The kernel, the proxy or `connect_for` decides, so it does no harm if what is read here is stale.
+    fn lead_or_explain(&mut self, caller: &Caller, socket: i32, address: &[u8]) -> Result<Reply> {
         let address = Address::parse(address);
         if let (Some(network), &Address::Internet(address)) = (self.network, &address)
-            && let Some(target) = network.target(address, self.remarks.bound_ports.contains(&address.port()))
+            && let Some(target) = network.target(address, self.serves(address))
         {
-            let socket = caller.file(socket)?;
+            let socket = self.socket(caller, socket)?.ok_or(Errno::ISCONN)?;
             if sockopt::socket_type(&socket)? == SocketType::STREAM {
-                return network.connect(self.reporter, &socket, target).map(|()| Reply::Done);
+                if self.unmounted.is_some() {
+                    toprope_sys::net::keep_on_loopback(&socket)?;
+                }
+                let connected = network.connect(self.reporter, &socket, target);
+                self.lent.release_when_done(&socket)?(matches!(connected, Ok(()) | Err(Errno::INPROGRESS)));
+                return connected.map(|()| Reply::Done);
             }
             // Programs also do this only to learn their own address.
             let objection = Objection::new("jail.network", "only TCP leaves the jail");
@@ -105,7 +136,7 @@ impl Broker<'_, '_> {
             }
             Address::Path(path) => {
                 let at = At { dir: libc::AT_FDCWD, path: path.to_owned() };
-                let real = match self.walk(caller).place(&at, true) {
+                let real = match Walk::new(caller, &self.names, None).place(&at, true) {
                     Ok(Place::Entry(entry)) => Ok(entry.path),
                     _ => self.walk(caller).literal(&at),
                 };
