@@ -28,7 +28,7 @@ use crate::around::Around;
 use crate::environment::{MARK, Variables};
 use crate::error::{Failure, Step};
 use crate::view::{Node, View};
-use crate::{Changes, Ending, Error, Extras, Job, Limit, Outcome, Refusal, helpers, init, network, supervisor};
+use crate::{Changes, Ending, Error, Extras, Job, Limit, Outcome, Refusal, helpers, network, supervisor};
 
 /// How long a guest may take to start. A time limit counts from then.
 const BOOT_PATIENCE: Duration = Duration::from_secs(120);
