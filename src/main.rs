@@ -3,6 +3,7 @@
 mod approvals;
 mod audit;
 mod check;
+mod doctor;
 mod export;
 mod grants;
 mod guest;
@@ -40,6 +41,8 @@ struct Cli {
 enum Command {
     /// Put Claude Code, Codex, Gemini CLI or opencode under toprope
     Init(init::Args),
+    /// Say what is in force on this machine, and what is not
+    Doctor(doctor::Args),
     /// Judge one event of an agent; `init` makes the agent call this
     Hook(hook::Args),
     /// Run the command of a ticket that `hook` issued
@@ -87,6 +90,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Init(args) => init::main(args),
+        Command::Doctor(args) => doctor::main(args),
         Command::Hook(args) => hook::main(args),
         Command::Launch(args) => hook::launch::main(args),
         Command::Run(args) => run::main(*args),

@@ -13,8 +13,9 @@ use std::process::ExitCode;
 
 use toprope_gate::hooked::{StoredTicket, take_directory};
 use toprope_gate::policy::quoted;
-use toprope_gate::{Ending, Execution, user_dirs};
+use toprope_gate::{Ending, Execution, escaped, user_dirs};
 
+use super::{NO_OPTIONS, names_option};
 use crate::output::{Outcome, say};
 
 /// A longer line is not repeated in the launcher's arguments, where it is only for show.
@@ -36,7 +37,7 @@ pub struct Args {
 pub fn command(binary: &Path, ticket: &str, line: &str, moves: bool) -> String {
     let launcher = quoted([&binary.to_string_lossy(), "launch"]);
     let mut command = format!("{launcher} {ticket}");
-    if line.len() <= MOST_SHOWN && !line.contains(|c: char| c.is_control() && !matches!(c, '\n' | '\t')) {
+    if line.len() <= MOST_SHOWN && line.split(['\n', '\t']).all(|part| escaped(part) == part) {
         // Codex recognises no command that has a backslash outside quotes.
         command += &format!(" -- '{}'", line.replace('\'', r#"'"'"'"#));
     }
@@ -78,7 +79,11 @@ pub fn main(args: Args) -> Outcome {
         // The command was cut off, perhaps in the middle of a line.
         let _ = io::stderr().write_all(b"\n");
     }
-    report.lines().iter().for_each(say);
+    let lines = report.lines();
+    lines.iter().for_each(say);
+    if report.refusals.iter().map(ToString::to_string).chain(lines).any(|line| names_option(&line)) {
+        say(NO_OPTIONS);
+    }
     if let Some((ours, _)) = channel.filter(|_| report.exit_status == 0) {
         let mut reported = Vec::new();
         ours.set_nonblocking(true)?;

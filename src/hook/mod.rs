@@ -53,7 +53,9 @@ pub fn main(Args { host }: Args) -> Outcome {
         Kind::SessionEnd => hook.end_session().map(|()| None),
     });
     let reply = reply.unwrap_or_else(|failure| {
-        let text = told(&failure.lines());
+        let mut lines = failure.lines();
+        lines.extend(lines.iter().any(|line| names_option(line)).then(|| NO_OPTIONS.into()));
+        let text = told(&lines);
         Some(match kind {
             Kind::Before => Reply::Deny(text),
             // Sending it back more than once would never end.
@@ -65,6 +67,13 @@ pub fn main(Args { host }: Args) -> Outcome {
         io::stdout().write_all(format!("{reply}\n").as_bytes()).map_err(|error| Failure::Invalid(error.to_string()))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Follows a remedy that only `toprope run` could take.
+const NO_OPTIONS: &str = "an agent cannot pass such an option; the user can grant the same in the policy, under [filesystem], [network] or [environment]";
+
+fn names_option(remedy: &str) -> bool {
+    remedy.contains("again with --") || remedy.contains("pass --")
 }
 
 /// Lines of toprope's own, for a model to read and an agent to show.
@@ -117,6 +126,7 @@ impl Hook {
     }
 
     fn end_session(&self) -> Result<(), Failure> {
+        toprope_gate::end_session(&self.dirs, &self.event.session_id)?;
         Ok(self.setting().open()?.settle_calls(&self.conversation, Moment::SessionEnd)?)
     }
 }

@@ -7,6 +7,7 @@ mod gemini;
 mod opencode;
 pub mod reply;
 pub mod settings;
+pub mod status;
 pub mod tools;
 
 use std::io::{self, ErrorKind};

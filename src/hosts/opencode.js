@@ -1,4 +1,4 @@
-import { execFile } from "node:child_process";
+import { execFile, execFileSync } from "node:child_process";
 
 // The rules about commands in a `permission` setting, in order.
 const shellRules = (permission) =>
@@ -24,26 +24,21 @@ export const Toprope = async ({ client, directory }) => {
   const loaded = (globalThis[Symbol.for("toprope")] ??= new Map());
   const self = {};
   loaded.set(directory, self);
-  const [parents, agents, turns, sentBack, originals] = [new Map(), new Map(), new Map(), new Set(), new Map()];
+  const [parents, prompts, turns, sentBack, originals] = [new Map(), new Map(), new Map(), new Set(), new Map()];
   const rules = { all: [], byAgent: {} };
   let servers = [];
   const top = (session) => (parents.has(session) ? top(parents.get(session)) : session);
 
+  const [argv, options] = [["hook", "opencode"], { cwd: directory, maxBuffer: 1 << 26, encoding: "utf8" }];
+  const eventOf = (name, session, fields) =>
+    JSON.stringify({ hook_event_name: name, session_id: top(session), turn_id: turns.get(top(session)), ...fields });
+
   // Any failure rejects, and a rejection before a call stops the call.
-  const hook = (name, session, fields) =>
+  const hook = (...event) =>
     new Promise((resolve, reject) => {
-      const event = { hook_event_name: name, session_id: top(session), turn_id: turns.get(top(session)), cwd: directory };
-      const child = execFile(binary, ["hook", "opencode"], { cwd: directory, maxBuffer: 1 << 26 }, (error, output, said) => {
-        try {
-          if (error) throw new Error(said || `toprope: the hook failed: ${error.message}`);
-          resolve(JSON.parse(output || "{}"));
-        } catch (failure) {
-          reject(failure);
-        }
-      });
-      child.stdin.on("error", () => {});
-      child.stdin.end(JSON.stringify({ ...event, ...fields }));
-    });
+      const ended = (error, output, said) => (error ? reject(new Error(said || `toprope: ${error.message}`)) : resolve(output));
+      execFile(binary, argv, options, ended).stdin.on("error", () => {}).end(eventOf(...event));
+    }).then((output) => JSON.parse(output || "{}"));
 
   const call = ({ tool, sessionID, callID }, args) => {
     const server = servers.find((name) => tool.startsWith(`${name}_`));
@@ -51,19 +46,23 @@ export const Toprope = async ({ client, directory }) => {
       tool_name: tool,
       tool_input: args,
       tool_use_id: callID,
-      permission_mode: agents.get(sessionID) === "plan" ? "plan" : "default",
+      permission_mode: prompts.get(sessionID)?.agent === "plan" ? "plan" : "default",
       mcp_context: server && { server_name: server, tool_name: tool.slice(server.length + 1) },
-      shell_rules: [...rules.all, ...(rules.byAgent[agents.get(sessionID)] ?? [])],
+      shell_rules: [...rules.all, ...(rules.byAgent[prompts.get(sessionID)?.agent] ?? [])],
     };
   };
 
   async function endTurn(session) {
-    const { decision, reason, systemMessage } = await hook("Stop", session, { stop_hook_active: sentBack.delete(session) });
+    const event = ["Stop", session, { stop_hook_active: sentBack.delete(session) }];
+    // Nothing waits for a plugin here, and `opencode run` is about to exit, so it is held still.
+    const { decision, reason, systemMessage } = process.argv.includes("run")
+      ? JSON.parse(execFileSync(binary, argv, { ...options, input: eventOf(...event) }) || "{}")
+      : await hook(...event);
     if (systemMessage) await client.tui.showToast({ body: { message: systemMessage, variant: "error" } });
     if (decision !== "block") return;
     sentBack.add(session);
-    const body = { noReply: true, agent: agents.get(session), parts: [{ type: "text", text: reason }] };
-    await client.session.prompt({ path: { id: session }, body });
+    const { agent, model } = prompts.get(session);
+    await client.session.prompt({ path: { id: session }, body: { agent, model, parts: [{ type: "text", text: reason }] } });
   }
 
   const hooks = {
@@ -74,7 +73,7 @@ export const Toprope = async ({ client, directory }) => {
       for (const [name, agent] of Object.entries(config.agent ?? {})) rules.byAgent[name] = admitLauncher(agent);
     },
     "chat.message": async ({ sessionID }, { message }) => {
-      agents.set(sessionID, message.agent);
+      prompts.set(sessionID, message);
       if (!sentBack.has(sessionID)) turns.set(sessionID, message.id);
     },
     "tool.execute.before": async (input, { args }) => {
@@ -88,8 +87,6 @@ export const Toprope = async ({ client, directory }) => {
       input.args.command = originals.get(input.callID) ?? input.args.command;
       originals.delete(input.callID);
     },
-    // No hook waits at the end of a turn. This one does at the end of a text, when it is known whether a call follows.
-    "experimental.text.complete": async () => {},
     event: async ({ event: { type, properties } }) => {
       const { info, part } = properties ?? {};
       if (type === "session.created" && info.parentID) parents.set(info.id, info.parentID);

@@ -6,6 +6,7 @@ pub mod verify;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use toprope_gate::journal::{self, History, Journal, Run, Selector, Summary};
@@ -22,9 +23,12 @@ const BLOCKED: u8 = 1;
 pub struct Selection {
     /// A run's ID, or the start of it [default: the last run here that changed files]
     id: Option<String>,
-    /// Every run of this turn
+    /// Every run of this turn; with no ID, of the turn that last changed files
     #[arg(long, value_name = "ID")]
-    turn: Option<String>,
+    turn: Option<Option<String>>,
+    /// What `--turn` with no ID turned out to mean.
+    #[arg(skip)]
+    last_turn: OnceLock<Selector>,
     /// Every run of this session
     #[arg(long, value_name = "ID")]
     session: Option<String>,
@@ -34,10 +38,24 @@ pub struct Selection {
 
 impl Selection {
     fn selector(&self) -> Selector {
-        Selector { call: self.id.clone(), turn: self.turn.clone(), session: self.session.clone() }
+        let given =
+            Selector { call: self.id.clone(), turn: self.turn.clone().flatten(), session: self.session.clone() };
+        self.last_turn.get().cloned().unwrap_or(given)
     }
 
     fn open(&self) -> Result<(Gate, Journal), Error> {
+        let (gate, journal) = self.find_workspace()?;
+        if self.turn == Some(None)
+            && let Some(history) = gate.history(&journal, &self.selector())?
+            && let Some(last) = history.runs().last().map(Run::info)
+        {
+            let (turn, session) = (Some(last.turn.clone()), Some(last.session.clone()));
+            self.last_turn.get_or_init(|| Selector { call: None, turn, session });
+        }
+        Ok((gate, journal))
+    }
+
+    fn find_workspace(&self) -> Result<(Gate, Journal), Error> {
         let gate = Gate::open(self.policy.options())?;
         let journal = gate.journal()?;
         // The run may have wrecked the repository by which its workspace was found.

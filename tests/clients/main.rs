@@ -7,4 +7,5 @@ mod common;
 
 mod control;
 mod hooks;
+mod settings;
 mod stage;

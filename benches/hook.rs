@@ -1,0 +1,70 @@
+//! A whole `toprope hook` process, with its audit record and its ticket, beside rippy on the same events.
+//!
+//! `cargo bench --bench hook [-- NAME]` needs `rippy` (the crate `rippy-cli`) on the search path.
+
+#![allow(clippy::unwrap_used, reason = "a failure here should end the benchmark")]
+
+#[path = "../tests/common/mod.rs"]
+mod common;
+mod measure;
+
+use std::fs::File;
+use std::process::ExitCode;
+
+use common::{Place, Run, World, find_program};
+use serde_json::json;
+
+const ROUNDS: usize = if cfg!(debug_assertions) { 3 } else { 500 };
+/// Of rippy's time.
+const TARGET: f64 = 0.5;
+
+/// Both allow each of these.
+const LINES: [(&str, &str); 3] = [
+    ("one command", "git status"),
+    ("pipeline", "grep -rn 'fn parse' src | sort | head -20"),
+    ("compound", "ls -la src && git diff --stat; for f in src/*.rs; do wc -l README.md; done"),
+];
+
+fn main() -> ExitCode {
+    let world = World::with_repository(Place::Home);
+    world.write("src/lib.rs", "");
+    world.toprope(&["init", "claude"]).finish().ok();
+    let rippy = world.root.join("bin/rippy");
+    // A copy of each, as an installation is: a file that the linker has just written starts more slowly.
+    world.copy(find_program("rippy").expect("rippy is not on the search path"), &rippy);
+    std::fs::remove_file(&world.binary).unwrap();
+    world.copy(env!("CARGO_BIN_EXE_toprope"), &world.binary);
+
+    println!("{}\n\n| Line | toprope, ms | rippy, ms | Ratio |\n|---|--:|--:|--:|", measure::machine());
+    let mut met = true;
+    for (name, line) in LINES.into_iter().filter(|(name, _)| measure::is_wanted(name)) {
+        let event = json!({
+            "session_id": "s", "prompt_id": "t", "tool_use_id": "c", "cwd": world.ws, "permission_mode": "default",
+            "transcript_path": world.home.join(".claude/projects/p/s.jsonl"), "hook_event_name": "PreToolUse",
+            "tool_name": "Bash", "tool_input": {"command": line, "description": "d"},
+        });
+        let event = world.write(world.root.join("event.json"), event.to_string());
+        let command = |(program, args): &(&std::path::Path, [&str; 2])| {
+            let mut command = world.bare_command(program);
+            command.args(args).env("CLAUDE_PROJECT_DIR", &world.ws).stdin(File::open(&event).unwrap());
+            command
+        };
+        let contenders = [(&*world.binary, ["hook", "claude"]), (&*rippy, ["--mode", "claude"])];
+        for contender in &contenders {
+            let reply = command(contender).finish().ok().stdout;
+            assert!(reply.contains(r#""permissionDecision":"allow""#), "{reply}");
+        }
+        let times = measure::medians(&contenders, ROUNDS, |contender| {
+            let time = measure::time(&mut command(contender));
+            // As the launcher would.
+            let tickets = world.state.join("tickets").read_dir().unwrap();
+            tickets.for_each(|ticket| std::fs::remove_file(ticket.unwrap().path()).unwrap());
+            time
+        });
+        let ratio = times[0].div_duration_f64(times[1]);
+        println!("| {name} | {} | {} | {ratio:.2} |", measure::milliseconds(times[0]), measure::milliseconds(times[1]));
+        met &= ratio <= TARGET;
+    }
+    println!("\nThe target, {TARGET} of rippy's time, is {}.", if met { "met" } else { "missed" });
+    ExitCode::from(u8::from(!met))
+}
