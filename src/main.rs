@@ -1,5 +1,6 @@
 //! The command line. Each command is a thin front end to the gate, and decides nothing itself.
 
+mod agent;
 mod approvals;
 mod audit;
 mod check;
@@ -51,6 +52,8 @@ enum Command {
     Run(Box<run::Args>),
     /// Decide a request without running it: exit 0 for allow, 3 for ask, 4 for deny
     Check(Box<check::Args>),
+    /// Run a whole agent in the jail, for unattended work
+    Agent(agent::Args),
     /// End a session: its background processes, its loopback and its /tmp
     Session(session::Args),
     /// Show what a run, a turn or a session changed
@@ -91,10 +94,12 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Init(args) => init::main(args),
         Command::Doctor(args) => doctor::main(args),
+        Command::Hook(_) | Command::Launch(_) if toprope_gate::nested::is_inside() => agent::forward(),
         Command::Hook(args) => hook::main(args),
         Command::Launch(args) => hook::launch::main(args),
         Command::Run(args) => run::main(*args),
         Command::Check(args) => check::main(*args),
+        Command::Agent(args) => agent::main(args),
         Command::Session(args) => session::main(args),
         Command::Diff(args) => undo::diff::main(args),
         Command::Undo(args) => undo::revert::main(args),

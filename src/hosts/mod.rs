@@ -173,7 +173,7 @@ impl Host {
     }
 }
 
-fn variable(name: &str) -> Option<PathBuf> {
+pub fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
 }
 
@@ -201,7 +201,7 @@ fn unreadable(path: &Path, error: impl std::fmt::Display) -> Failure {
 }
 
 /// The files of a directory that have this extension, in order.
-fn files_in(dir: &Path, extension: &str) -> Vec<PathBuf> {
+pub fn files_in(dir: &Path, extension: &str) -> Vec<PathBuf> {
     let entries = dir.read_dir().into_iter().flatten().map_while(io::Result::ok).map(|entry| entry.path());
     let mut paths: Vec<_> = entries.filter(|path| path.extension().is_some_and(|own| own == extension)).collect();
     paths.sort();

@@ -74,7 +74,9 @@ const server = http.createServer(async (request, response) => {
     return response.writeHead(request.url.startsWith('/page') ? 200 : 404, { 'content-type': 'text/plain' }).end('a page\n');
   }
   const body = JSON.parse(text);
-  const step = (body.tools?.length && next(request, body)) || { text: 'done' };
+  // Codex's interface also asks for a title, in a request that offers a tool.
+  const isAside = request.headers['x-codex-turn-metadata']?.includes('thread_title');
+  const step = (body.tools?.length && !isAside && next(request, body)) || { text: 'done' };
   response.writeHead(200, { 'content-type': 'text/event-stream' }).end(protocol(step, ++serial, body));
 });
 server.listen(Number(process.argv[2]), '127.0.0.1', () => console.log('ready'));

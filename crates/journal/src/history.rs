@@ -180,7 +180,8 @@ impl<'a> History<'a> {
     /// By path, the other runs that changed it, and from when.
     pub(crate) fn others(&self) -> HashMap<&Path, Vec<(&Run, Time)>> {
         let mut others = HashMap::<_, Vec<_>>::new();
-        for (run, change) in self.all_changes().filter(|(run, change)| !self.is_chosen(run) && !change.bystander) {
+        let is_other = |run: &Run| !self.is_chosen(run) && !run.info().is_backstop();
+        for (run, change) in self.all_changes().filter(|(run, change)| is_other(run) && !change.bystander) {
             others.entry(&*change.path).or_default().push((run, change.at));
         }
         others

@@ -69,7 +69,7 @@ impl Run {
     }
 
     fn changed_files(&self) -> bool {
-        self.summary().is_none_or(|summary| summary.changed() > 0)
+        !self.info().is_backstop() && self.summary().is_none_or(|summary| summary.changed() > 0)
     }
 }
 

@@ -29,6 +29,16 @@ pub struct RunInfo {
     pub command: String,
 }
 
+impl RunInfo {
+    /// The `turn` of a run around a whole agent. Its hooks record most of those changes too, each in its own turn. So
+    /// that run stands in no other's way, and is taken back only when it is named.
+    pub const EVERY_TURN: &str = "(every turn)";
+
+    pub(crate) fn is_backstop(&self) -> bool {
+        self.turn == Self::EVERY_TURN
+    }
+}
+
 /// What tells one recorder from another.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Identity {

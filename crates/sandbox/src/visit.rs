@@ -52,3 +52,8 @@ pub(crate) fn next_byte(socket: &UnixStream) -> Option<u8> {
     let mut byte = [0];
     (rustix::io::retry_on_intr(|| rustix::io::read(socket, &mut byte)) == Ok(1)).then_some(byte[0])
 }
+
+/// Whether this process is in a jail, whatever its variables say.
+pub fn is_jailed() -> bool {
+    crate::paths::lstat(&std::path::Path::new("/").join(crate::view::mount::BACKSTAGE)).is_ok()
+}

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use toprope_audit::{Call, Log};
+use toprope_journal::RunInfo;
 use toprope_policy::access::{Reach, SecretGrant};
 use toprope_policy::grant::{Boundary, Limits};
 use toprope_policy::origin::{OriginGrant, OriginPattern};
@@ -81,7 +82,12 @@ impl Gate {
         let mut request = Request::from(Action::Argv(agent.argv.clone()));
         request.validate()?;
         request.ids.call = Some(id.clone());
-        let call = Call { session_id: id.clone(), turn_id: id.clone(), tool_call_id: id, tool_name: "agent".into() };
+        let call = Call {
+            session_id: id.clone(),
+            turn_id: RunInfo::EVERY_TURN.into(),
+            tool_call_id: id,
+            tool_name: "agent".into(),
+        };
         let target = self.target(&request)?;
 
         // Where the mode denies unknown programs, the agent may still read.
@@ -90,6 +96,8 @@ impl Gate {
         let mut scope = scope.ok_or_else(|| Refusal::Denied(unknown.clone().into()))?;
         scope.network.extend(agent.origins.iter().map(|origin| OriginGrant { origin: origin.clone(), private: true }));
         scope.access.reach = scope.access.reach.max(Reach::Allowlist);
+        // Its own errands, such as looking for updates, must not fill the list of what waits for a person.
+        scope.access.closed_by.get_or_insert("agent".into());
         (scope.access.secrets, scope.access.publish) = (agent.keys.clone(), Vec::new());
         scope.env.extend(agent.passed.iter().cloned());
         // Limits and stronger boundaries are for its commands.

@@ -18,7 +18,7 @@ use crate::Error;
 
 /// Whether this process is in a sandbox, or has been told so.
 pub fn is_inside() -> bool {
-    crate::approval::outside_sandbox().is_err()
+    crate::approval::outside_sandbox().is_err() || toprope_sandbox::visit::is_jailed()
 }
 
 #[derive(Debug, Serialize, Deserialize)]

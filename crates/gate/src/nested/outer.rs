@@ -206,7 +206,9 @@ impl Outer {
         request.actor.clone_from(&self.actor);
         request.influenced_by.extend(self.influenced_by.iter().cloned());
         let Call { session_id, turn_id, .. } = self.call.clone();
-        request.ids = Ids { session: Some(session_id), turn: Some(turn_id), call: None };
+        // Under an agent it is a turn of its own.
+        let turn = self.lodging.is_none().then_some(turn_id);
+        request.ids = Ids { session: Some(session_id), turn, call: None };
         Ok(request)
     }
 }

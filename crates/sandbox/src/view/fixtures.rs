@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use super::{Node, View};
 use crate::paths;
 
+const COPIES: &str = "/.copies";
+
 /// Paths are absolute. One that the host lacks is left out, unless the fixture brings its own content.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fixture {
@@ -15,7 +17,7 @@ pub enum Fixture {
     State { dir: PathBuf, name: &'static str },
     /// The host's directory, under a layer that is thrown away.
     Borrowed(PathBuf),
-    /// A private file.
+    /// A private file, which may be replaced. Within a `State`, the host must have a file there.
     Copy(PathBuf, Vec<u8>),
     /// A file that cannot be changed. Within a grant or a `State`, the host must have a file there.
     Pinned(PathBuf, Vec<u8>),
@@ -27,15 +29,19 @@ impl View {
         for fixture in fixtures {
             match fixture {
                 Fixture::Shown(path) => {
-                    let real = self.follow(path).filter(|real| real.exists() && !self.shows(real));
+                    let real = self.follow(path).filter(|real| real.exists() && !self.shows(real) && !self.has(real));
                     real.into_iter().for_each(|real| self.set(&real, Node::Shown));
                 }
                 Fixture::State { dir, name } => self.set_directory(dir, Node::State(name)),
                 Fixture::Borrowed(dir) => self.set_directory(dir, Node::Borrowed),
-                Fixture::Copy(path, content) if !self.shows(path) => self.set(path, Node::File(content.clone())),
-                Fixture::Copy(path, content) | Fixture::Pinned(path, content) => self.pin(path, content),
+                Fixture::Copy(path, content) => self.copy(path, content),
+                Fixture::Pinned(path, content) => self.pin(path, content),
             }
         }
+    }
+
+    fn has(&self, path: &Path) -> bool {
+        self.nodes.contains_key(path.as_os_str())
     }
 
     /// Where `path` leads, with the links on the way made part of the view.
@@ -56,6 +62,17 @@ impl View {
             self.beneath(&real).filter(|(_, node)| is_ours(node)).map(|(path, _)| path.to_owned()).collect();
         stale.iter().for_each(|path| drop(self.nodes.remove(path.as_os_str())));
         self.set(&real, node);
+    }
+
+    fn copy(&mut self, path: &Path, content: &[u8]) {
+        let mut place = self.follow(path).unwrap_or_else(|| path.to_owned());
+        // Nothing can be renamed onto a mount, but programs that save a file follow a link to it.
+        if place.parent().is_some_and(|dir| self.shows(dir)) {
+            let detour = Path::new(COPIES).join(paths::from_root(&place));
+            self.set(Path::new(COPIES), Node::Scratch);
+            self.set(&std::mem::replace(&mut place, detour.clone()), Node::Detour(detour));
+        }
+        self.set(&place, Node::File(content.to_vec()));
     }
 
     fn pin(&mut self, path: &Path, content: &[u8]) {

@@ -59,6 +59,8 @@ pub enum Node {
     State(&'static str),
     /// A file that cannot be changed, where the host may have none.
     Pinned(Vec<u8>),
+    /// A link in the place of the host's file.
+    Detour(PathBuf),
     Link(PathBuf),
     /// A private file.
     File(Vec<u8>),

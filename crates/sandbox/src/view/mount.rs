@@ -131,6 +131,12 @@ impl Mounts {
             Node::Granted { writable: true } if self.previewed => self.throwaway(path)?,
             Node::Granted { writable: true } | Node::State(_) => self.of_host(path, INERT)?,
             Node::Borrowed => self.throwaway(path)?,
+            Node::Detour(text) => {
+                let name = self.fresh_name();
+                rustix::fs::symlinkat(text, &self.backstage, &name)?;
+                let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+                rustix::mount::open_tree(&self.backstage, &name, flags | OpenTreeFlags::AT_SYMLINK_NOFOLLOW)?
+            }
             Node::Pinned(content) => {
                 let name = self.fresh_name();
                 write(&self.backstage, Path::new(&name), content, 0o444)?;
