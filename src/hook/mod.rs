@@ -41,7 +41,7 @@ struct Hook {
 
 /// Every way out but a reply is exit status 2 with a line on standard error, which each agent takes for a refusal.
 pub fn main(Args { host }: Args) -> Outcome {
-    let watchdog = Watchdog::start()?;
+    let watchdog = Watchdog::start();
     let event: Event = serde_json::from_str(read_text(Path::new("-"))?.trim_start_matches('\u{feff}'))
         .map_err(|error| Failure::Invalid(format!("this is no hook event of {}: {error}", host.title())))?;
     let (kind, was_sent_back) = (event.kind, event.stop_hook_active);
@@ -49,6 +49,7 @@ pub fn main(Args { host }: Args) -> Outcome {
         Kind::Before => hook.before().map(Some),
         Kind::After | Kind::Failed => hook.after().map(|()| None),
         Kind::TurnStart => hook.start_turn().map(|()| None),
+        Kind::Typed => hook.typed_skill().map(|()| None),
         Kind::TurnEnd => hook.end_turn(),
         Kind::SessionEnd => hook.end_session().map(|()| None),
     });
@@ -58,8 +59,9 @@ pub fn main(Args { host }: Args) -> Outcome {
         let text = told(&lines);
         Some(match kind {
             Kind::Before => Reply::Deny(text),
+            Kind::Typed => Reply::Block(text),
             // Sending it back more than once would never end.
-            Kind::TurnEnd if !was_sent_back && matches!(failure, Failure::Policy(_)) => Reply::SendBack(text),
+            Kind::TurnEnd if !was_sent_back && matches!(failure, Failure::Policy(_)) => Reply::Block(text),
             _ => Reply::Notice(text),
         })
     });

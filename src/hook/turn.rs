@@ -2,11 +2,13 @@
 
 use std::io::{Read, Seek, SeekFrom};
 
-use toprope_gate::Gate;
+use serde_json::json;
 use toprope_gate::approval::Console;
-use toprope_gate::hooked::{Moment, Turn};
+use toprope_gate::hooked::{Asking, Moment, Turn};
 use toprope_gate::policy::quoted;
+use toprope_gate::policy::request::Ids;
 use toprope_gate::verify::{Checks, TURN_CONTRACT, Verification};
+use toprope_gate::{Action, Gate, Request, Verdict};
 
 use super::{Hook, told};
 use crate::hosts::TURN_TIMEOUT;
@@ -26,6 +28,19 @@ impl Hook {
         };
         self.conversation.set_turn(&turn)?;
         Ok(self.setting().open()?.settle_calls(&self.conversation, Moment::BetweenTurns)?)
+    }
+
+    /// The person has asked for it, so only a denial stops it.
+    pub(super) fn typed_skill(&self) -> Result<(), Failure> {
+        let Self { event, .. } = self;
+        let action = Action::Tool { name: "Skill".into(), input: json!({"skill": event.command_name}) };
+        let ids = Ids { session: Some(event.session_id.clone()), turn: event.turn(), call: None };
+        let request = Request { actor: Some(self.host.name().into()), ids, ..action.into() };
+        let mut gate = self.setting().open()?;
+        if gate.decide(&request).verdict != Verdict::Ask {
+            drop(gate.admit(request, Asking::Approver(None))?);
+        }
+        Ok(())
     }
 
     pub(super) fn end_turn(&self) -> Result<Option<Reply>, Failure> {
@@ -56,7 +71,7 @@ impl Hook {
         }
         lines.push("The work is not done. Put this right, or tell the user that it fails.".into());
         lines.extend((!output.is_empty()).then(|| format!("The checks' output ends:\n{output}")));
-        Ok(Some(Reply::SendBack(told(&lines))))
+        Ok(Some(Reply::Block(told(&lines))))
     }
 
     /// Returns the end of what the checks printed, too.

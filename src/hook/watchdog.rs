@@ -1,44 +1,51 @@
 //! Turns a panic or a stall into a refusal. Left to themselves, the agents take both for consent.
 
-use std::io;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::io::{self, Write};
 
-/// What a hook gets unless it waits for a person or a check.
-const PATIENCE: Duration = Duration::from_secs(15);
+use toprope_sys::signal::exit_after;
+
+/// The seconds that a hook gets unless it waits for a person or a check.
+const PATIENCE: u32 = 15;
 const REFUSED: i32 = 2;
-
-/// Seconds from the start.
-static DEADLINE: AtomicU64 = AtomicU64::new(PATIENCE.as_secs());
 
 pub struct Watchdog(());
 
-fn refuse(why: impl std::fmt::Display) -> ! {
-    // Not through the lock of `stderr`, which the stalled thread may hold.
-    let line = format!("toprope: {}, so the call is refused\n", toprope_gate::escaped(&why.to_string()));
-    let _ = rustix::io::write(rustix::stdio::stderr(), line.as_bytes());
-    std::process::exit(REFUSED)
-}
-
 impl Watchdog {
-    pub fn start() -> io::Result<Self> {
-        std::panic::set_hook(Box::new(|panic| match panic.location() {
-            Some(place) => refuse(format_args!("the hook broke down at {place}")),
-            None => refuse("the hook broke down"),
+    pub fn start() -> Self {
+        std::panic::set_hook(Box::new(|panic| {
+            let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
+            let _ = writeln!(io::stderr(), "toprope: the hook broke down{place}, so the call is refused");
+            std::process::exit(REFUSED)
         }));
-        let start = Instant::now();
-        thread::Builder::new().stack_size(64 << 10).spawn(move || {
-            while let Some(left) = Duration::from_secs(DEADLINE.load(Ordering::Relaxed)).checked_sub(start.elapsed()) {
-                thread::sleep(left);
-            }
-            refuse("the hook did not finish in time")
-        })?;
-        Ok(Self(()))
+        let watchdog = Self(());
+        watchdog.wait_within(3 * PATIENCE);
+        watchdog
     }
 
-    /// Moves the deadline to shortly before the agent's own, which is in seconds.
-    pub fn wait_within(&self, timeout: u64) {
-        DEADLINE.store(timeout - PATIENCE.as_secs(), Ordering::Relaxed);
+    /// Moves the deadline to before the agent's own, of which some has passed. That is in seconds.
+    pub fn wait_within(&self, timeout: u32) {
+        exit_after(
+            timeout - 2 * PATIENCE,
+            "toprope: the hook did not finish in time, so the call is refused\n",
+            REFUSED,
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    #[test]
+    fn a_panic_is_a_refusal() {
+        if std::env::var_os("IS_THE_HOOK").is_some() {
+            super::Watchdog::start();
+            panic!("a fault");
+        }
+        let mut command = Command::new(std::env::current_exe().expect("the test has a path"));
+        let output =
+            command.args(["a_panic_is_a_refusal", "--nocapture"]).env("IS_THE_HOOK", "1").output().expect("it starts");
+        assert_eq!(output.status.code(), Some(2));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("so the call is refused"));
     }
 }

@@ -13,7 +13,8 @@ use super::{Host, OwnPlace, files_in, parse_settings, read_settings, variable};
 use crate::output::Failure;
 
 pub const SETTINGS: &str = "settings.json";
-const EVENTS: [&str; 5] = ["PreToolUse", "Stop", "PostToolUse", "PostToolUseFailure", "SessionEnd"];
+const EVENTS: [&str; 6] =
+    ["PreToolUse", "Stop", "UserPromptExpansion", "PostToolUse", "PostToolUseFailure", "SessionEnd"];
 
 pub fn pieces(dir: &Path, managed: bool, binary: &Path) -> Vec<Piece> {
     let hooks = Host::Claude.hooks(binary, &EVENTS);

@@ -19,6 +19,9 @@ pub enum Kind {
     #[serde(rename = "Stop", alias = "AfterAgent")]
     TurnEnd,
     SessionEnd,
+    /// A person typed `/NAME`, which loads a skill with no tool call.
+    #[serde(rename = "UserPromptExpansion")]
+    Typed,
 }
 
 #[derive(Deserialize)]
@@ -38,6 +41,7 @@ pub struct Event {
     pub tool_input: Value,
     #[serde(default)]
     pub tool_response: Value,
+    pub command_name: Option<String>,
     pub mcp_context: Option<McpContext>,
     /// The turn has gone on because a hook said so.
     #[serde(default)]

@@ -20,18 +20,17 @@ const SHELL: &str = "run_shell_command";
 
 pub fn pieces(dir: &Path, managed: bool, binary: &Path) -> Vec<Piece> {
     let launcher = json!(quoted([&binary.to_string_lossy(), "launch"]));
-    let rule = |tool: &str, rest: &str| format!("\n[[rule]]\ntoolName = {tool}\n{rest}\n");
-    let (shell, modes) = (json!(SHELL).to_string(), r#"modes = ["default", "autoEdit", "yolo"]"#);
-    let mut policy =
-        "# Written by `toprope init`. toprope's hook has judged these calls. Plan mode stays as it is.\n".to_owned();
-    policy += &rule(&shell, &format!("commandPrefix = {launcher}\ndecision = \"allow\"\npriority = 999\n{modes}"));
-    policy += &match managed {
-        // A workspace can still disable a hook by name. Then no command runs at all.
-        true => {
-            rule(&shell, "decision = \"deny\"\npriority = 998\ndenyMessage = \"Commands run only through toprope.\"")
-        }
-        false => rule(r#"["write_file", "replace"]"#, &format!("decision = \"allow\"\npriority = 0\n{modes}")),
-    };
+    let rule = format!("\n[[rule]]\ntoolName = \"{SHELL}\"\n");
+    let mut policy = format!(
+        "# Written by `toprope init`. The launcher runs nothing without a ticket. Plan mode stays as it is.\n{rule}\
+         commandPrefix = {launcher}\ndecision = \"allow\"\npriority = 999\nmodes = [\"default\", \"autoEdit\", \"yolo\"]\n"
+    );
+    if managed {
+        // Hooks do not run in an untrusted folder, and a workspace can disable one by name. Then no command runs.
+        policy += &format!(
+            "{rule}decision = \"deny\"\npriority = 998\ndenyMessage = \"Commands run only through toprope.\"\n"
+        );
+    }
     let part = Part::Hooks { hooks: Host::Gemini.hooks(binary, &EVENTS), switch: managed.then_some("hooksConfig") };
     vec![Piece { path: dir.join(SETTINGS), part }, Piece::whole(dir.join(POLICY), policy)]
 }

@@ -23,8 +23,8 @@ use settings::Piece;
 use crate::output::Failure;
 
 /// Seconds that an agent gives a hook. The hook's own deadlines are shorter, since most agents carry on after theirs.
-pub const CALL_TIMEOUT: u64 = 130;
-pub const TURN_TIMEOUT: u64 = 1830;
+pub const CALL_TIMEOUT: u32 = 130;
+pub const TURN_TIMEOUT: u32 = 1830;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Host {

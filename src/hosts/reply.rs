@@ -15,8 +15,8 @@ pub enum Reply {
         input: Option<Value>,
     },
     Deny(String),
-    /// The turn may not end yet.
-    SendBack(String),
+    /// The turn may not end yet, or the typed command may not start one.
+    Block(String),
     /// A line for the person.
     Notice(String),
 }
@@ -30,7 +30,7 @@ impl Host {
     pub fn render(self, reply: Reply) -> Option<Value> {
         let (decision, reason, input) = match (self, reply) {
             (_, Reply::Notice(message)) => return Some(json!({"systemMessage": message})),
-            (_, Reply::SendBack(reason)) => return Some(json!({"decision": "block", "reason": reason})),
+            (_, Reply::Block(reason)) => return Some(json!({"decision": "block", "reason": reason})),
             (Self::Opencode, Reply::Pass) => ("allow", None, None),
             // Codex takes an allow with no new input for an error.
             (_, Reply::Pass) | (Self::Codex, Reply::Allow(None)) => return None,

@@ -1,5 +1,6 @@
 //! Whether each agent's hooks are really in force here, and what it still does uncontained.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -131,8 +132,21 @@ impl Status {
 
     fn examine_gemini(&mut self, home: &Path, dir: &Path) -> Result<(), Failure> {
         let dirs = [self.host.managed_dir().to_owned(), dir.join(".gemini"), self.host.config_dir(home)];
-        let files = dirs.map(|dir| dir.join("settings.json"));
+        let files = dirs.each_ref().map(|dir| dir.join("settings.json"));
         self.object_to(&files, "/hooksConfig/enabled", false, "turns hooks off")?;
+        let trusted = read_settings::<BTreeMap<PathBuf, String>>(&dirs[2].join("trustedFolders.json"))?;
+        let holds = |(path, level): &(&PathBuf, &String)| {
+            dir.starts_with(path.parent().filter(|_| *level == "TRUST_PARENT").unwrap_or(path))
+        };
+        let is_trusted = match std::env::var_os("GEMINI_CLI_TRUST_WORKSPACE") {
+            Some(value) => value == "true",
+            None if read_settings::<Value>(&files[2])?["security"]["folderTrust"]["enabled"] == false => true,
+            // In a map of paths, the deepest comes last.
+            None => trusted.iter().rfind(holds).is_some_and(|(_, level)| level != "DO_NOT_TRUST"),
+        };
+        if !is_trusted {
+            self.problems.push("it runs no hooks here until you trust this folder in Gemini CLI".into());
+        }
         for file in &files {
             let settings = read_settings::<Value>(file)?;
             let mut disabled = settings["hooksConfig"]["disabled"].as_array().into_iter().flatten();
@@ -178,7 +192,7 @@ impl Status {
         };
         let mut lines = vec![format!("{}: {state}", self.host.title())];
         lines.extend(self.problems.iter().map(|problem| format!("  {problem}")));
-        lines.extend((!self.uncontained.is_empty()).then(|| format!("  Uncontained: {}", self.uncontained.join("; "))));
+        lines.extend(self.uncontained.iter().map(|what| format!("  Uncontained: {what}")));
         lines
     }
 }

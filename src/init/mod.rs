@@ -80,7 +80,8 @@ pub fn main(args: Args) -> Outcome {
     if let Some(mut gate) = gate.filter(|_| !args.managed) {
         offers::make(&mut gate, args.yes, args.dry_run)?;
     }
-    print("\nStill to do:")?;
+    print("")?;
+    print("Still to do:")?;
     for step in hosts.iter().filter_map(|host| next_step(*host, args.managed)) {
         print(format_args!("  - {step}"))?;
     }
@@ -96,7 +97,9 @@ fn next_step(host: Host, managed: bool) -> Option<&'static str> {
         Host::Codex if !managed => {
             Some("In Codex, run /hooks and trust toprope's. Until then Codex skips them, and says nothing.")
         }
-        Host::Gemini => Some("Gemini CLI runs hooks only in a folder that you have trusted."),
+        Host::Gemini => Some(
+            "Gemini CLI runs hooks only in a folder that you trust. It asks about edits unless its mode is auto_edit.",
+        ),
         _ => None,
     }
 }

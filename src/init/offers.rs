@@ -21,7 +21,8 @@ pub fn make(gate: &mut Gate, yes: bool, dry_run: bool) -> Result<(), Failure> {
     if offers.is_empty() {
         return Ok(());
     }
-    print(format_args!("\nFor {}, toprope can allow:", gate.policy().workspace().display()))?;
+    print("")?;
+    print(format_args!("For {}, toprope can allow:", gate.policy().workspace().display()))?;
     let can_ask = io::stdin().is_terminal() && !dry_run;
     let mut taken = [false; 2];
     for offer in &offers {

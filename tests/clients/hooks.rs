@@ -235,3 +235,15 @@ fn claude_asks_at_its_own_prompt() {
         assert_eq!(approvers, [false, true][..1 + usize::from(is_made)]);
     }
 }
+
+#[test]
+fn claude_loads_no_typed_skill_that_is_denied() {
+    let stage = hooked(Client::Claude);
+    stage.world.write("toprope.toml", "rules.deny = ['Skill(bad)']");
+    for (name, is_loaded) in [("good", true), ("bad", false)] {
+        let skill = format!("---\nname: {name}\ndescription: d\n---\nThe skill's own words.\n");
+        stage.world.write(format!(".claude/skills/{name}/SKILL.md"), skill);
+        stage.play(&["claude", "-p", &format!("/{name}")], &[]);
+        assert_eq!(json!(stage.log("heard")).to_string().contains("own words"), is_loaded);
+    }
+}

@@ -119,6 +119,8 @@ fn doctor_says_whether_a_hook_is_in_force() {
     world.write_program(world.root.join("bin/claude"), "");
     assert_eq!(states()[0], "not_set_up");
     init(&world, &["claude", "gemini", "opencode"]);
+    assert_eq!(states(), ["in_force", "not_in_force", "in_force"]);
+    world.write(world.home.join(".gemini/trustedFolders.json"), format!("{{{:?}: \"TRUST_PARENT\"}}", world.outside));
     assert_eq!(states(), ["in_force"; 3]);
     assert!(world.toprope(&["doctor"]).finish().ok().stdout.contains("Uncontained: its file and web tools"));
     world.write(".claude/settings.local.json", r#"{"disableAllHooks": true}"#);

@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::OnceLock;
 
 use rustix::io::Result;
 use rustix::process::Signal;
@@ -101,4 +102,27 @@ impl AsFd for Inbox {
 pub fn send(process: rustix::process::Pid, number: i32) -> Result<()> {
     // SAFETY: `kill` takes no pointers.
     check(unsafe { libc::kill(process.as_raw_pid(), number) }).map(drop)
+}
+
+/// What [`exit_after`] says, and its status.
+static LAST_WORDS: OnceLock<(&'static str, i32)> = OnceLock::new();
+
+/// Ends the process after so many seconds, whatever it is doing, with a line on standard error. A later call changes
+/// only the time.
+pub fn exit_after(seconds: u32, line: &'static str, status: i32) {
+    extern "C" fn expire(_: libc::c_int) {
+        let &(line, status) = LAST_WORDS.get().unwrap_or(&("", 1));
+        // SAFETY: both calls are async-signal-safe, and the pointer and length are those of a static string.
+        unsafe {
+            libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len());
+            libc::_exit(status)
+        }
+    }
+    LAST_WORDS.get_or_init(|| (line, status));
+    // SAFETY: the handler only reads a cell that is already set, without a lock, and never returns.
+    unsafe {
+        libc::signal(libc::SIGALRM, expire as *const () as libc::sighandler_t);
+        libc::alarm(seconds);
+    }
+    Set::of(&[Signal::ALARM]).unblock();
 }
