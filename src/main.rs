@@ -17,6 +17,7 @@ mod manual;
 mod options;
 mod output;
 mod policy;
+mod replay;
 mod run;
 mod secret;
 mod session;

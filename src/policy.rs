@@ -29,7 +29,13 @@ enum Command {
     /// Print the merged policy, with the source of each entry
     Show(PolicyArgs),
     /// Check the examples that the policy files hold
-    Test(PolicyArgs),
+    Test {
+        #[command(flatten)]
+        policy: PolicyArgs,
+        /// Show instead what the policy would have changed in your audit log, or in the output of `toprope log --json`
+        #[arg(long, value_name = "FILE")]
+        replay: Option<Option<PathBuf>>,
+    },
     /// Print a policy made from another agent's settings, and name what does not carry over
     Import {
         /// claude, codex, gemini, or a file of theirs [default: the settings of all three in your home directory]
@@ -55,7 +61,10 @@ pub fn main(args: Args) -> Outcome {
                 ))?;
             }
         }
-        Command::Test(args) => return test(&open(&args)?),
+        Command::Test { policy, replay: None } => return test(&open(&policy)?),
+        Command::Test { policy, replay: Some(file) } => {
+            return crate::replay::main(&open(&policy)?, policy.options(), file.as_deref());
+        }
         Command::Import { sources } => import(&sources)?,
         Command::Suggest(args) => crate::suggest::main(&open(&args)?)?,
         Command::Schema => writeln!(io::stdout(), "{:#}", schema())?,

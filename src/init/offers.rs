@@ -31,8 +31,7 @@ pub fn make(gate: &mut Gate, yes: bool, dry_run: bool) -> Result<(), Failure> {
             false => ask(offer)?,
         };
         if is_taken {
-            // A preset serves every project, and the rest is this one's.
-            let file = usize::from(offer.table.is_some());
+            let file = usize::from(!offer.is_own);
             add(&mut documents[file], offer);
             taken[file] = true;
         }
@@ -67,7 +66,7 @@ fn parse(path: &Path, text: &Option<String>) -> Result<DocumentMut, Failure> {
 
 fn ask(offer: &Offer) -> io::Result<bool> {
     // What a repository's files name is taken only on a plain yes.
-    let is_default = offer.table.is_none();
+    let is_default = offer.is_own;
     write!(io::stdout(), "  {}? [{}] ", escaped(&offer.what), if is_default { "Y/n" } else { "y/N" })?;
     io::stdout().flush()?;
     let mut answer = String::new();
@@ -78,7 +77,13 @@ fn ask(offer: &Offer) -> io::Result<bool> {
 fn holds(document: &DocumentMut, offer: &Offer) -> bool {
     let table = offer.table.map_or(Some(document.as_item()), |name| document.get(name));
     let same = |entry: &Value| (entry.as_str(), entry.as_integer()) == (offer.value.as_str(), offer.value.as_integer());
-    table.and_then(|table| table.get(offer.key)?.as_array()).is_some_and(|list| list.iter().any(same))
+    let Some(known) = table.and_then(|table| table.get(offer.key)) else { return false };
+    match offer.value.as_inline_table().and_then(|entry| entry.get("file")) {
+        Some(file) => {
+            (0..).map_while(|at| known.get(at)).any(|entry| entry.get("file").and_then(Item::as_str) == file.as_str())
+        }
+        None => offer.is_setting || known.as_array().is_some_and(|list| list.iter().any(same)),
+    }
 }
 
 /// The policy has been loaded, so each key has its right type.
@@ -87,7 +92,15 @@ fn add(document: &mut DocumentMut, offer: &Offer) {
         Some(name) => document.entry(name).or_insert(Item::Table(Table::new())),
         None => document.as_item_mut(),
     };
-    if let Some(list) = table[offer.key].or_insert(Array::new().into()).as_array_mut() {
-        list.push(offer.value.clone());
+    let (item, value) = (&mut table[offer.key], offer.value.clone());
+    match value {
+        _ if offer.is_setting => *item = value.into(),
+        Value::InlineTable(entry) if !item.is_array() => {
+            item.or_insert(toml_edit::array())
+                .as_array_of_tables_mut()
+                .into_iter()
+                .for_each(|list| list.push(entry.clone().into_table()));
+        }
+        _ => item.or_insert(Array::new().into()).as_array_mut().into_iter().for_each(|list| list.push(value.clone())),
     }
 }

@@ -39,8 +39,14 @@ const SERVERS: [(&str, u16); 6] = [
     ("vite", 5173),
 ];
 
-/// An entry for a list of the policy.
+/// A key of an env file whose value is the address of a database on this machine.
+const LOCAL_LOGIN: &str = r#"(?m)^\W*(?:export\s+)?(\w+)\s*=\s*["']?(?:postgres|mysql|mariadb|redis|mongodb|amqp)[\w+]*://[^\s@/]*@(?:localhost|127\.0\.0\.1)[:/][^\s@,]*\s*$"#;
+
+/// An entry for a list of the policy, or a setting.
 pub struct Offer {
+    /// It serves every project, so it goes in the user's own policy.
+    pub is_own: bool,
+    pub is_setting: bool,
     pub table: Option<&'static str>,
     pub key: &'static str,
     pub value: toml_edit::Value,
@@ -53,8 +59,22 @@ pub fn survey(gate: &Gate) -> Vec<Offer> {
         let paths = dirs.iter().flat_map(|dir| names.iter().map(move |name| dir.join(name)));
         paths.filter(|path| !path.is_symlink()).filter_map(|path| read_text(&path).ok()).collect()
     };
-    let preset = |name: &str, what: &str| Offer { table: None, key: "presets", value: name.into(), what: what.into() };
-    let network = |key, value: toml_edit::Value, what| Offer { table: Some("network"), key, value, what };
+    let preset = |name: &str, what: &str| Offer {
+        is_own: true,
+        is_setting: false,
+        table: None,
+        key: "presets",
+        value: name.into(),
+        what: what.into(),
+    };
+    let network = |key, value: toml_edit::Value, what| Offer {
+        is_own: false,
+        is_setting: false,
+        table: Some("network"),
+        key,
+        value,
+        what,
+    };
     let mut offers = Vec::new();
     if dirs.iter().any(|dir| MANIFESTS.iter().any(|name| dir.join(name).is_file())) {
         offers.push(preset("packages", "downloads from package registries (the preset `packages`)"));
@@ -100,7 +120,40 @@ pub fn survey(gate: &Gate) -> Vec<Offer> {
             format!("opening the development server on port {port} from outside"),
         ));
     }
+    offers.extend(logins(gate.policy().workspace(), &dirs).take(MOST_OFFERS));
+    let commit = gate.decide_afresh(&Request::argv(["git", "commit"])).approvals;
+    if commit.iter().any(|asked| asked.kind == EffectKind::Credential) {
+        let what = "signing commits and tags with your key, which stays outside".into();
+        offers.push(Offer {
+            is_own: true,
+            is_setting: true,
+            table: Some("git"),
+            key: "signing",
+            value: "allow".into(),
+            what,
+        });
+    }
     offers
+}
+
+/// The keys that tests need in order to log in to a local database.
+fn logins(workspace: &Path, dirs: &[PathBuf]) -> impl Iterator<Item = Offer> {
+    let files = dirs.iter().flat_map(|dir| [".env", ".env.local", ".env.test"].map(|name| dir.join(name)));
+    files.filter(|path| !path.is_symlink()).filter_map(move |path| {
+        let keys = captures(LOCAL_LOGIN, &[read_text(&path).ok()?]);
+        let file =
+            path.strip_prefix(workspace).ok()?.to_str().filter(|file| !keys.is_empty() && !file.contains('*'))?;
+        let what = format!("reading the local database's password: {} in {file}", keys.join(", "));
+        let entry = [("file", file.into()), ("keys", toml_edit::Value::from_iter(keys))];
+        Some(Offer {
+            is_own: false,
+            is_setting: false,
+            table: None,
+            key: "reveal",
+            value: entry.into_iter().collect(),
+            what,
+        })
+    })
 }
 
 /// The workspace and the directories up to two levels beneath it.

@@ -145,7 +145,7 @@ fn a_user_who_signs_commits_gets_unsigned_ones_and_is_told() {
     world.host("git log -1 --format=%s v1 | grep -x 2; git config --global --unset commit.gpgSign");
 
     world.host("git config --global --unset tag.gpgSign; git config commit.gpgSign true");
-    world.jailed(&[], "git commit -q --allow-empty -m 3").finish().says(&["--no-gpg-sign"]);
+    world.jailed(&[], "git commit -q --allow-empty -m 3").finish().says(&["--secret signing"]);
 }
 
 #[test]

@@ -37,6 +37,9 @@ pub trait Warden: Send + Sync {
     /// Whether `review` needs this request's body, which is then refused if it is over 1 MiB. Must not block.
     fn needs_body(&self, request: &Request) -> bool;
 
+    /// Whether `review` needs the first 64 KiB or more of this request's body. Must not block.
+    fn needs_start(&self, request: &Request) -> bool;
+
     /// Asked in place of `review` for a request in plain HTTP to an origin whose pass is not `opened`. Must not block.
     fn screen(&self, request: &Request) -> Result<(), Denial>;
 
@@ -85,7 +88,7 @@ pub struct Request<'a> {
     /// As it will be sent. One with a `.` or `..` segment, however it is encoded, was refused already.
     pub path: &'a str,
     pub query: Option<&'a str>,
-    /// Present in `review` if `needs_body` said so.
+    /// Present in `review` if `needs_body` or `needs_start` said so.
     pub body: Option<&'a [u8]>,
 }
 

@@ -45,6 +45,8 @@ pub enum Error {
     NoSuchGrant(String),
     #[error("missing_api_key: the secret `{name}` has no usable value, so nothing ran: {why}")]
     MissingSecret { name: String, why: String },
+    #[error("the host command `{name}` did not run: {why}")]
+    HostCommand { name: String, why: String },
     #[error("the value {0}; nothing was stored")]
     BadSecret(&'static str),
     #[error("no value is stored under `{0}`; `toprope secret list` lists the names")]

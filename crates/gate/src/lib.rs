@@ -22,6 +22,7 @@ mod files;
 mod gate;
 pub mod held;
 pub mod hooked;
+mod host;
 mod machine;
 pub mod nested;
 mod network;

@@ -14,9 +14,8 @@ use toprope_policy::{Layer, Overrides, Policy};
 use crate::Error;
 use crate::files::{self, Stamp};
 use crate::machine::{Machine, resolve};
-use crate::store::Stored;
 use crate::trail::PolicyHash;
-use crate::trust::{PROJECT_FILE, Trusted};
+use crate::trust::{self, PROJECT_FILE};
 
 /// How to open a [`Gate`](crate::Gate). The default takes everything from this process's environment.
 #[derive(Debug, Clone)]
@@ -159,8 +158,7 @@ impl Setup {
                     "it is a link; make it a regular file",
                 )));
             }
-            sources.watch(&Trusted::path(&dirs.state))?;
-            let trusted = Trusted::load(&dirs.state)?.holds(&workspace, text);
+            let trusted = trust::holds(&mut policy, text, &mut sources)?;
             policy.add_layer(Layer::Project { trusted }, &path, text, &machine)?;
             policy_hash.add(Some(Layer::Project { trusted }), text);
         }

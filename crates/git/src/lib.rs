@@ -5,7 +5,9 @@
 pub mod config;
 pub mod file;
 mod index;
+pub mod push;
 mod repository;
+pub mod signable;
 
 pub use index::{Index, Reverted, revert_staging, same_staging};
 pub use repository::Repository;

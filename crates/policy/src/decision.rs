@@ -124,6 +124,9 @@ pub struct Approval {
     pub reason: String,
     /// What "for this session" and "always" would save. `None` if it has to be asked each time.
     pub remember: Option<Permit>,
+    /// What has changed in the files that the approval is bound to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
 }
 
 impl fmt::Display for Approval {

@@ -2,6 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::access::HostCommand;
+use crate::grant::PathPattern;
+
 /// What a path leads to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -38,6 +41,31 @@ pub enum Ambient {
     Cache,
 }
 
+/// In whose name git would sign.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Signer {
+    /// `Name <email>`.
+    pub identity: String,
+    /// The user's own settings give it, and not the repository's.
+    pub is_usual: bool,
+}
+
+/// A host command's words and files, as they are now.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pin {
+    /// SHA-256, in hexadecimal.
+    pub digest: String,
+    pub standing: Standing,
+}
+
+/// How they compare with what a person last approved. The text is a diff with no secret in it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Standing {
+    Approved,
+    New(String),
+    Changed(String),
+}
+
 /// Read-only questions about the file system. Paths passed in are absolute.
 pub trait Host {
     /// Where `path` really leads. Names that do not exist are kept as they are.
@@ -57,6 +85,18 @@ pub trait Host {
 
     /// What `git push` at `dir` would send, as "3 commits to main", if that can be told.
     fn git_outgoing(&self, dir: &Path, remote: Option<&str>, branch: Option<&str>) -> Option<String>;
+
+    /// The branch that is checked out at `dir`.
+    fn git_branch(&self, dir: &Path) -> Option<String>;
+
+    /// Who signs in the workspace's repository. `None` unless git is set to sign there, or the command `insists`.
+    fn git_signer(&self, insists: bool) -> Option<Signer>;
+
+    /// The ID of held changes that would install git hooks which the workspace lacks.
+    fn waiting_hooks(&self) -> Option<String>;
+
+    /// The error says why the command cannot be run. No diff shows a file that `unreadable` matches.
+    fn pin(&self, command: &HostCommand, actor: Option<&str>, unreadable: &[PathPattern]) -> Result<Pin, String>;
 
     /// Whether the repository at `dir` has a branch or a tag of this name.
     fn git_has_ref(&self, dir: &Path, name: &str) -> bool;

@@ -20,8 +20,8 @@ pub mod tool;
 
 pub use config::{AgentLimits, AgentRule};
 pub use config::{
-    BoundaryOverrides, Contract, Example, JournalTable, Layer, NetworkOverrides, OverrideError, Overrides, Policy,
-    file, secret_name,
+    BoundaryOverrides, Contract, Example, Forbidden, JournalTable, Layer, NetworkOverrides, OverrideError, Overrides,
+    POLICY_NAMESPACE, Policy, file, secret_name, signed_text,
 };
 pub use decision::{Approval, Decision, Effect, EffectKind, Mode, Scope, Undo, Verdict};
 pub use grant::Boundary;

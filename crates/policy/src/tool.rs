@@ -50,7 +50,7 @@ impl Tool {
     }
 
     /// The input fields that can hold what the tool acts on, the usual one first.
-    fn keys(self) -> &'static [&'static str] {
+    pub fn keys(self) -> &'static [&'static str] {
         match self {
             Self::Bash => &["command"],
             Self::Read | Self::Write | Self::Edit => &["file_path", "filePath", "path"],

@@ -24,10 +24,14 @@ pub enum Message {
     Refused(Refusal),
     /// A refusal that programs often shrug off, so it matters only if the command fails.
     Suspected(Refusal),
+    /// The masked files that nothing had opened when the command ended.
+    Unread(Vec<OsString>),
     /// The command was stopped by this signal.
     Stopped(i32),
     /// Comes with a listener, on which the command's connections to this target arrive.
     Listening(crate::network::Target),
+    /// The command binds this port, which is to be published then.
+    Bound(u16),
     /// The command connects to this granted socket of the host's.
     Dialled(String),
     /// Comes with a socket of the jail's network, if one could be made.

@@ -38,7 +38,7 @@ pub fn inside(outside: &Variables, cwd: &Path, grant: &Grant) -> Variables {
     variables
 }
 
-fn matches(pattern: &str, name: &OsStr) -> bool {
+pub fn matches(pattern: &str, name: &OsStr) -> bool {
     match pattern.strip_suffix('*') {
         Some(start) => name.as_encoded_bytes().starts_with(start.as_bytes()),
         None => name == pattern,

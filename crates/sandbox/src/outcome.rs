@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use toprope_secrets::FileKind;
 
 use crate::{Limit, Refusal, paths};
 
@@ -37,15 +38,24 @@ pub struct Masked {
     pub path: String,
     /// Empty if the whole file is the secret.
     pub keys: Vec<String>,
+    /// The command never opened it, so it is no cause of a failure.
+    #[serde(skip)]
+    pub unread: bool,
 }
 
 impl Display for Masked {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let what = if self.keys.is_empty() { "the content".into() } else { self.keys.join(", ") };
         let quoted = shlex::try_quote(&self.path).unwrap_or_default();
+        let is_env = Path::new(&self.path).file_name().and_then(FileKind::of) == Some(FileKind::Env);
+        let reveal = if is_env && !self.keys.is_empty() {
+            "the user lists the key under [[reveal]] in their policy; or "
+        } else {
+            ""
+        };
         write!(
             f,
-            "masked {what} in {}. If the command failed for want of that, run again with --read {quoted}",
+            "masked {what} in {}. If the command failed for want of that, {reveal}run again with --read {quoted}",
             self.path
         )
     }

@@ -15,7 +15,7 @@ mod url;
 pub use credentials::strip_credentials;
 pub use files::FileKind;
 pub use known::{Lookout, find_known, find_secret, remember, spellings};
-pub use mask::{MASK, Masked, is_plain_envrc, mask};
+pub use mask::{MASK, Masked, is_plain_envrc, mask, mask_except};
 pub use names::is_secret_key;
 pub use redact::{REDACTED, redact};
 pub use stream::StreamRedactor;

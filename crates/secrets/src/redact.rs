@@ -80,6 +80,8 @@ fn value_after(text: &str, at: usize) -> Option<Range<usize>> {
             let is_other = password.starts_with("//") || password.bytes().all(|byte| byte.is_ascii_digit());
             (!is_other).then_some(login.start + user.len() + 1..login.end)
         }
+        // toprope's own advice names a secret, and does not give one.
+        b' ' if before.ends_with("run again with --secret") => None,
         b' ' if is_secret_option(name) => {
             Some(word(text, skip_spaces(at))).filter(|span| !text[span.clone()].starts_with('-'))
         }

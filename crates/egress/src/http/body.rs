@@ -20,6 +20,34 @@ pub fn whole(content: impl Into<Bytes>) -> Body {
     Full::new(content.into()).map_err(|never| match never {}).boxed_unsync()
 }
 
+/// At least `length` bytes from the start of `body`, or all of it, and a body that still begins with them.
+pub async fn peek(mut body: Body, length: usize) -> Result<(Bytes, Body), Failure> {
+    let mut start = Vec::new();
+    while start.len() < length {
+        let Some(frame) = body.frame().await else { return Ok((start.clone().into(), whole(start))) };
+        start.extend(frame?.into_data().unwrap_or_default());
+    }
+    let start = Bytes::from(start);
+    Ok((start.clone(), Resumed { start, rest: body }.boxed_unsync()))
+}
+
+struct Resumed {
+    start: Bytes,
+    rest: Body,
+}
+
+impl hyper::body::Body for Resumed {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        match std::mem::take(&mut self.start) {
+            start if start.is_empty() => Pin::new(&mut self.rest).poll_frame(cx),
+            start => Poll::Ready(Some(Ok(Frame::data(start)))),
+        }
+    }
+}
+
 pub enum Unpacker {
     Gzip(Box<MultiGzDecoder<Vec<u8>>>),
     Deflate(Box<ZlibDecoder<Vec<u8>>>),

@@ -20,6 +20,7 @@ use crate::context::{Admitted, Context, Refused};
 use crate::{Denial, Terms};
 
 const LONGEST_REVIEWED_BODY: usize = 1 << 20;
+const REVIEWED_START: usize = 64 << 10;
 /// Of a path in a message.
 const LONGEST_SHOWN: usize = 200;
 
@@ -117,7 +118,12 @@ impl Exchange {
             return Err(self.refuse(&malformed("its path has a `.` or `..` segment")));
         }
         let mut content = None;
-        if self.context.warden().needs_body(&question(&self.admitted.origin, head.method.as_str(), &head.uri, None)) {
+        let unseen = question(&self.admitted.origin, head.method.as_str(), &head.uri, None);
+        if self.context.warden().needs_start(&unseen) {
+            let peeked = body::peek(body, REVIEWED_START).await;
+            let (start, whole) = peeked.map_err(|_| self.refuse(&malformed("its body is cut short")))?;
+            (content, body) = (Some(start), whole);
+        } else if self.context.warden().needs_body(&unseen) {
             let unread =
                 Denial::new("network.size", "its body must be reviewed, and is cut short or over 1 MiB", "send less");
             let all = Limited::new(body, LONGEST_REVIEWED_BODY).map_err(Failure::other).boxed_unsync();

@@ -6,12 +6,13 @@ use std::time;
 
 use serde::{Deserialize, Serialize};
 use toprope_audit::Timestamp;
-use toprope_policy::permit::{Held, Permit, Session};
+use toprope_policy::permit::{Held, Operation, Permit, Session};
 use toprope_policy::{Policy, Request};
 
 use super::{Duration, Question, fresh_id, outside_sandbox, record_by_person};
 use crate::Error;
 use crate::store::Stored;
+use crate::trust::Family;
 
 pub(super) const HOUR: time::Duration = time::Duration::from_secs(3600);
 
@@ -57,6 +58,11 @@ impl StoredGrant {
             Term::Session { .. } => is_within(self.granted_at, 24 * HOUR),
             Term::Always(_) => true,
         }
+    }
+
+    /// Whether it holds in the repository's other work trees too. A path or a command may mean something else there.
+    fn is_for_repository(&self) -> bool {
+        matches!(self.term, Term::Always(Permit { operation: Operation::Connect | Operation::Credential, .. }))
     }
 
     fn is_for(&self, wanted: &str) -> bool {
@@ -142,7 +148,11 @@ pub(crate) struct InForce {
 
 impl InForce {
     pub fn new(ledger: Ledger, policy: &Policy) -> Self {
-        let grants = ledger.grants.into_iter().filter(|grant| grant.workspace == policy.workspace()).map(|grant| {
+        let family = std::cell::LazyCell::new(|| Family::of(policy.workspace()));
+        let is_here = |grant: &StoredGrant| {
+            grant.workspace == policy.workspace() || (grant.is_for_repository() && family.has(&grant.workspace))
+        };
+        let grants = ledger.grants.into_iter().filter(is_here).map(|grant| {
             let held = match &grant.term {
                 Term::Once { .. } => None,
                 Term::Session { permit, .. } | Term::Always(permit) => {

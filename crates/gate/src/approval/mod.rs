@@ -131,6 +131,13 @@ impl Question {
         for (approval, number) in self.approvals.iter().zip(1..) {
             lines.push(format!("  {number}. {approval}"));
             lines.push(format!("     Asked because {}.", approval.reason));
+            lines.extend(
+                approval
+                    .diff
+                    .iter()
+                    .flat_map(|diff| diff.lines())
+                    .map(|line| format!("     {}", line.replace('\t', "    "))),
+            );
         }
         lines.iter().map(|line| crate::escaped(line).into_owned()).collect()
     }

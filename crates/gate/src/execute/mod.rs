@@ -62,7 +62,8 @@ impl Gate {
         authorized.grant.rules.extend(self.ceiling().into_iter().flat_map(|ceiling| ceiling.rules.iter().cloned()));
         // A lasting approval has made it an allow by now.
         let is_one_off = was_asked && self.judge(&authorized.request).verdict != Verdict::Allow;
-        let is_privileged = is_one_off || !authorized.grant.access.secrets.is_empty();
+        let is_privileged =
+            is_one_off || !authorized.grant.access.secrets.is_empty() || authorized.grant.access.signer.is_some();
         let execution = Execution { joining: execution.joining.lessened(is_privileged), ..execution };
         self.carry_out(&authorized, execution, None, beyond_undo, on_refusal)
     }
@@ -85,7 +86,14 @@ impl Gate {
         let started = (Timestamp::now(), Instant::now());
         let mut report = Report::new(Some(&authorized.call), execution.dry_run);
         report.boundary = Some(authorized.grant.boundary);
-        if let Err(error) = self.contain(authorized, launch, execution, lodger, beyond_undo, on_refusal, &mut report) {
+        let outcome = match &authorized.grant.access.host_command {
+            Some(run) => self.run_on_host(run, authorized, &execution).map(|(ending, warning)| {
+                report.conclude(ending, false, &authorized.grant.limits);
+                report.problems.extend(warning);
+            }),
+            None => self.contain(authorized, launch, execution, lodger, beyond_undo, on_refusal, &mut report),
+        };
+        if let Err(error) = outcome {
             report.fail(error);
         }
         record_outcome(authorized, started, &mut report);
@@ -165,7 +173,8 @@ fn settle(
         Ok(summary) => report.changes = summary,
         Err(error) => report.problems.push(format!("the record of this run's changes is not complete: {error}")),
     }
-    let Outcome { ending, interrupted, refusals, masked, held, unkept, preview } = outcome?;
+    let Outcome { ending, interrupted, refusals, masked, mut held, unkept, preview } = outcome?;
+    held.retain(|held| !crate::held::notice::is_litter(held));
     report.problems.extend(unkept.map(|error| format!("the downloads are not kept for later runs: {error}")));
     report.conclude(ending, interrupted, &grant.limits);
     (report.refusals, report.masked) = (refusals.iter().map(|refusal| told(refusal, dry_run)).collect(), masked);

@@ -159,7 +159,7 @@ impl Report {
             && self.exit_status != 0
             && !self.interrupted
         {
-            lines.extend(self.masked.iter().take(MOST_MASKED).map(Masked::to_string));
+            lines.extend(self.masked.iter().filter(|masked| !masked.unread).take(MOST_MASKED).map(Masked::to_string));
         }
         match &self.ending {
             Ending::Limited { limit, bound } => {

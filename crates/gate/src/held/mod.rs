@@ -110,6 +110,18 @@ impl Held {
     }
 }
 
+/// The ID of held changes that would give `workspace` a commit or push hook which it lacks.
+pub(crate) fn waiting_hooks(state: &Path, workspace: &Path) -> Option<String> {
+    let is_hook = |path: &Path| {
+        ["pre-commit", "commit-msg", "pre-push"].iter().any(|name| path.ends_with(name))
+            && [".git/hooks", ".husky/_"].iter().any(|dir| path.parent().is_some_and(|own| own.ends_with(dir)))
+            && !notice::is_shipped(path)
+    };
+    let is_lacking = |change: &Change| !change.deletes && is_hook(change.path()) && !change.path().exists();
+    let mut all = waiting(state).ok()?.into_iter();
+    all.rfind(|held| held.workspace() == workspace && held.changes.iter().any(is_lacking)).map(|held| held.id)
+}
+
 /// Drops what the selected runs in `workspace` have held at or after `since`, and returns the ids.
 pub(crate) fn discard(
     state: &Path,

@@ -34,7 +34,7 @@ impl Settings {
         self.all(key).next_back()
     }
 
-    fn branch(&self) -> Option<String> {
+    pub fn branch(&self) -> Option<String> {
         Some(text(&self.repository.git_dir.join("HEAD"))?.strip_prefix("ref: refs/heads/")?.trim_end().to_owned())
     }
 

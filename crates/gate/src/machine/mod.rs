@@ -5,6 +5,7 @@ mod go;
 mod outside;
 mod programs;
 mod resolve;
+mod user_git;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -12,16 +13,19 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use toprope_git::Repository;
-use toprope_policy::grant::{Grant, UserDirs, beneath};
-use toprope_policy::host::{Ambient, Host, Program, Resolved};
+use toprope_policy::access::HostCommand;
+use toprope_policy::grant::{Grant, PathPattern, UserDirs, beneath};
+use toprope_policy::host::{Ambient, Host, Pin, Program, Resolved, Signer};
 use toprope_sandbox::{Shown, Surroundings};
 use toprope_secrets::FileKind;
 
 pub(crate) use self::outside::Asked;
 pub(crate) use self::programs::SearchPath;
 pub(crate) use self::resolve::resolve;
+pub(crate) use self::user_git::{SIGNS, UserGit, may_set};
 
 use crate::files;
+use crate::host::{Reading, UNREACHABLE};
 
 /// More matches of one pattern than this are left to the sandbox.
 const MATCH_LIMIT: usize = 2000;
@@ -93,6 +97,27 @@ impl Host for Machine {
 
     fn git_outgoing(&self, dir: &Path, remote: Option<&str>, branch: Option<&str>) -> Option<String> {
         git::Settings::at(dir)?.outgoing(remote, branch)
+    }
+
+    fn git_branch(&self, dir: &Path) -> Option<String> {
+        git::Settings::at(dir)?.branch()
+    }
+
+    fn git_signer(&self, insists: bool) -> Option<Signer> {
+        let (home, workspace) = (&self.dirs.home, &self.workspace);
+        (insists || may_set(&["gpgsign", "forcesignannotated"], home, workspace)).then_some(())?;
+        let git = UserGit::read(&self.search_path, home, workspace)?;
+        git.signer().filter(|_| insists || SIGNS.iter().any(|key| git.is_on(key)))
+    }
+
+    fn waiting_hooks(&self) -> Option<String> {
+        crate::held::waiting_hooks(&self.dirs.state, &self.workspace)
+    }
+
+    fn pin(&self, command: &HostCommand, actor: Option<&str>, unreadable: &[PathPattern]) -> Result<Pin, String> {
+        self.search_path.outside(&command.argv).ok_or(UNREACHABLE)?;
+        let reading = Reading::of(command, &self.workspace, unreadable)?;
+        reading.compare(&self.dirs.state, &self.workspace, &command.name, actor).map_err(|error| error.to_string())
     }
 
     fn git_has_ref(&self, dir: &Path, name: &str) -> bool {

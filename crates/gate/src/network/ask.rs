@@ -78,6 +78,7 @@ impl Asker {
             reason: objection.reason.clone(),
             remember: can_remember.then(|| Permit { operation: Operation::Connect, target: target.clone() }),
             target,
+            diff: None,
         };
         self.settle(approval, objection, Some(&origin.host().to_string()))
     }
@@ -91,6 +92,7 @@ impl Asker {
             undo: Undo::Impossible,
             reason: denial(objection).reason,
             remember: None,
+            diff: None,
         };
         let forbidden =
             self.mode == Mode::Plan || self.request.side_effect == Some(toprope_policy::request::SideEffect::ReadOnly);

@@ -1,7 +1,9 @@
 //! Turns a grant's origins and secrets into what one run needs: the proxy's warden, and the command's variables.
 
 mod ask;
+mod bridge;
 mod indexes;
+mod signer;
 mod ssh;
 mod warden;
 
@@ -12,11 +14,13 @@ use std::sync::Arc;
 
 use toprope_policy::access::SecretGrant;
 use toprope_policy::file::Preset;
-use toprope_policy::grant::Grant;
+use toprope_policy::grant::{Grant, PathGrant, Rights};
 use toprope_policy::origin::OriginGrant;
 
 use self::ask::Asker;
+use self::bridge::Bridge;
 use self::indexes::Indexes;
+use self::signer::Signer;
 use self::warden::Warden;
 use crate::{Authorized, Error, Execution, Gate, Launch};
 
@@ -69,16 +73,20 @@ impl<'a> Supply<'a> {
                 supply.set(name, if is_handed { &secret.value } else { &secret.placeholder });
             }
         }
-        if !access.is_online() {
+        if !access.is_online() && access.signer.is_none() {
             return Ok(supply);
         }
 
         let programs = &gate.machine.search_path;
-        let ssh = ssh::Bridge::for_origins(network, programs)?;
-        for (name, value) in ssh.iter().flat_map(ssh::Bridge::variables) {
+        let signer = access.signer.as_ref().map(|identity| Signer::new(gate, identity, authorized.mode)).transpose()?;
+        if let Some(Signer { dir, .. }) = &signer {
+            supply.grant.to_mut().paths.push(PathGrant { path: dir.clone(), rights: Rights::READ, named: false });
+        }
+        let bridge = Bridge::open(ssh::Ssh::for_grant(&authorized.grant, programs), signer)?;
+        for (name, value) in bridge.iter().flat_map(Bridge::variables) {
             supply.set(name, &value);
         }
-        let host_ports = access.host_ports.iter().copied().chain(ssh.as_ref().map(|bridge| bridge.port)).collect();
+        let host_ports = access.host_ports.iter().copied().chain(bridge.as_ref().map(|bridge| bridge.port)).collect();
         let warden = Arc::new_cyclic(|own| Warden {
             own: own.clone(),
             listed: network.clone(),
@@ -87,7 +95,7 @@ impl<'a> Supply<'a> {
             indexes: Indexes::new(dirs.clone(), programs.clone()),
             // An agent draws on its terminal, and may type there too.
             asker: Asker::new(authorized, launch, execution.foreground && gate.agent().is_none()),
-            ssh,
+            bridge,
             log: authorized.log.clone(),
             call: authorized.call.clone(),
             reached: Default::default(),

@@ -1,49 +1,50 @@
 //! Git over SSH, with no key and no agent in the sandbox.
 //!
-//! Git's `ssh` inside is `data/git-ssh.bash`, which hands its arguments to this bridge over a port of the host's. The
-//! bridge runs the user's own `ssh`, for git's commands and the granted hosts only. Bash cannot half close a socket, so
-//! each direction has a connection of its own.
+//! Git's `ssh` inside is `data/git-ssh.bash`, which hands its arguments over the bridge. The user's own `ssh` is then
+//! run, for git's commands and the granted hosts only. Bash cannot half close a socket, so each direction has a
+//! connection of its own.
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::process::{Child, ChildStdin, Stdio};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Once, Weak, mpsc};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use toprope_egress::{Denial, Event, Stage, Warden as _};
 use toprope_policy::access::Objection;
-use toprope_policy::origin::{Address, Origin, OriginGrant};
+use toprope_policy::grant::{Grant, UserDirs};
+use toprope_policy::origin::{Address, Origin};
 
+use super::bridge::Caller;
 use super::warden::{Warden, lock};
-use crate::Error;
-use crate::approval::{excerpt, fresh_id};
-use crate::machine::SearchPath;
+use crate::approval::excerpt;
+use crate::machine::{SearchPath, UserGit, may_set};
 
-const MOST_CONNECTIONS: usize = 64;
-const HEADER_LIMIT: u64 = 8192;
+const MOST_WORDS: usize = 16;
+/// Of the list of refs that a push begins with, in bytes.
+const UPDATES_LIMIT: usize = 64 << 10;
 
-pub(super) struct Bridge {
-    pub port: u16,
-    listener: TcpListener,
-    /// Other users of the machine can reach the port too.
-    pass: String,
+pub(super) struct Ssh {
     programs: SearchPath,
-    started: Once,
+    dirs: UserDirs,
+    workspace: PathBuf,
     stopped: AtomicBool,
-    connections: AtomicUsize,
     /// By the id of the process inside.
     sessions: Mutex<HashMap<String, Session>>,
 }
 
 struct Session {
     child: Child,
+    call: Call,
     sent: Arc<AtomicU64>,
 }
 
 /// What git asks of `ssh`.
+#[derive(Clone)]
 struct Call {
     origin: Origin,
     user: Option<String>,
@@ -85,10 +86,14 @@ impl Call {
         })
     }
 
-    fn argv(&self) -> Vec<String> {
+    fn pushes(&self) -> bool {
+        self.command.starts_with("git-receive-pack")
+    }
+
+    fn argv(&self, client: Vec<String>) -> Vec<String> {
         let options =
             ["BatchMode=yes", "ClearAllForwardings=yes", "SendEnv=GIT_PROTOCOL"].map(|option| format!("-o{option}"));
-        let mut argv: Vec<_> = ["ssh", "-a", "-x", "-T"].map(String::from).into_iter().chain(options).collect();
+        let mut argv: Vec<_> = client.into_iter().chain(["-a", "-x", "-T"].map(String::from)).chain(options).collect();
         // Without it, the port in the user's own settings holds, as it does for git.
         argv.extend((!self.origin.has_usual_port()).then(|| format!("-p{}", self.origin.port())));
         argv.extend(self.user.as_ref().map(|user| format!("-l{user}")));
@@ -97,93 +102,82 @@ impl Call {
     }
 }
 
-impl Bridge {
-    /// `None` unless one of the origins is for SSH.
-    pub fn for_origins(origins: &[OriginGrant], programs: &SearchPath) -> Result<Option<Self>, Error> {
-        if !origins.iter().any(|entry| entry.origin.to_string().starts_with("ssh://")) {
-            return Ok(None);
+/// Whether a repository's own `core.sshCommand` does no more than pick a key.
+fn only_picks_key(words: &[String]) -> bool {
+    let is_plain = |pair: &[String]| match pair {
+        [option, value] => {
+            option == "-i"
+                || (option == "-o" && value.eq_ignore_ascii_case("IdentitiesOnly=yes"))
+                || (option == "-F" && value == "/dev/null")
         }
-        let listen = || {
-            TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
-                .and_then(|listener| Ok((listener.local_addr()?.port(), listener)))
-        };
-        let (port, listener) = listen().map_err(Error::io("listen on", "the loopback, for git over SSH".as_ref()))?;
-        Ok(Some(Self {
-            port,
-            listener,
-            pass: [(); 3].map(|()| fresh_id()).concat(),
+        _ => false,
+    };
+    words.split_first().is_some_and(|(program, rest)| program == "ssh" && rest.chunks(2).all(is_plain))
+}
+
+fn refusal(warden: &Warden, origin: &Origin, denial: &Denial) -> String {
+    let _ = warden.record(&Event { target: &origin.to_string(), stage: Stage::Refused(denial) });
+    let Denial { rule, reason, remedy } = denial;
+    let remedy = remedy.as_ref().map(|remedy| format!(". To allow it, {remedy}")).unwrap_or_default();
+    format!("refused to connect to {origin}: {reason} (rule {rule}){remedy}")
+}
+
+impl Ssh {
+    /// `None` unless one of the grant's origins is for SSH.
+    pub fn for_grant(grant: &Grant, programs: &SearchPath) -> Option<Self> {
+        grant.network.iter().any(|entry| entry.origin.to_string().starts_with("ssh://")).then(|| Self {
             programs: programs.clone(),
-            started: Once::new(),
+            dirs: grant.dirs.clone(),
+            workspace: grant.workspace.clone(),
             stopped: AtomicBool::new(false),
-            connections: AtomicUsize::new(0),
             sessions: Mutex::default(),
-        }))
+        })
     }
 
-    /// The pass travels in the environment, since any user can read a process's arguments.
-    pub fn variables(&self) -> [(&'static str, String); 3] {
-        let command = format!("bash -c '{}' {}", include_str!("../../data/git-ssh.bash"), self.port);
-        [("GIT_SSH_COMMAND", command), ("GIT_SSH_VARIANT", "ssh".into()), ("TOPROPE_SSH_PASS", self.pass.clone())]
-    }
-
-    /// Begins to serve. It waits for the first connection, because a run must start with no other thread.
-    pub fn start(&self, warden: &Weak<Warden>) {
-        self.started.call_once(|| {
-            let Some(warden) = warden.upgrade() else { return };
-            thread::spawn(move || warden.ssh.iter().for_each(|bridge| bridge.serve(&warden)));
-        });
+    pub fn variables() -> [(&'static str, String); 2] {
+        let command = format!("bash -c '{}' ssh", include_str!("../../data/git-ssh.bash"));
+        [("GIT_SSH_COMMAND", command), ("GIT_SSH_VARIANT", "ssh".into())]
     }
 
     pub fn stop(&self) {
         self.stopped.store(true, Ordering::SeqCst);
-        // It ends the wait in `accept`.
-        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
         lock(&self.sessions).values_mut().for_each(|session| drop(session.child.kill()));
     }
 
-    fn serve(&self, warden: &Warden) {
-        thread::scope(|threads| {
-            while let Ok((stream, _)) = self.listener.accept() {
-                if self.connections.load(Ordering::SeqCst) < MOST_CONNECTIONS {
-                    self.connections.fetch_add(1, Ordering::SeqCst);
-                    threads.spawn(move || {
-                        // The other end sees the connection close.
-                        let _ = self.connection(warden, stream);
-                        self.connections.fetch_sub(1, Ordering::SeqCst);
-                    });
-                }
-            }
-        });
+    /// The `ssh` that the user's git would run, with its first options.
+    fn client(&self) -> Vec<String> {
+        const KEY: &str = "core.sshcommand";
+        let configured = || {
+            may_set(&["sshcommand"], &self.dirs.home, &self.workspace).then_some(())?;
+            let git = UserGit::read(&self.programs, &self.dirs.home, &self.workspace)?;
+            shlex::split(git.get(KEY)?).filter(|words| only_picks_key(words)).or_else(|| shlex::split(git.own(&[KEY])?))
+        };
+        let given = std::env::var("GIT_SSH_COMMAND").ok().and_then(|line| shlex::split(&line));
+        let expanded = |word: String| match word.strip_prefix("~/").or(word.strip_prefix("$HOME/")) {
+            Some(rest) => self.dirs.home.join(rest).to_string_lossy().into_owned(),
+            None => word,
+        };
+        let words = given.or_else(configured).filter(|words| !words.is_empty());
+        words.unwrap_or_else(|| vec!["ssh".into()]).into_iter().map(expanded).collect()
     }
 
-    fn connection(&self, warden: &Warden, stream: TcpStream) -> io::Result<()> {
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(Duration::from_secs(120)))?;
-        let mut reader = BufReader::new(&stream);
-        let mut words =
-            reader.by_ref().take(HEADER_LIMIT).split(0).map(|word| Ok(String::from_utf8_lossy(&word?).into_owned()));
-        let mut next = || words.next().unwrap_or_else(|| Err(io::Error::from(io::ErrorKind::UnexpectedEof)));
-        if next()? != self.pass {
-            return Ok(());
-        }
-        let (id, count) = (next()?, next()?.parse().map_err(io::Error::other)?);
-        let words = (0..count).map(|_: usize| next()).collect::<io::Result<Vec<_>>>()?;
+    pub fn serve(&self, warden: &Warden, mut caller: Caller) -> io::Result<()> {
+        let (id, count) = (caller.word()?, caller.word()?.parse::<usize>().map_err(io::Error::other)?);
+        let words = (0..count.min(MOST_WORDS)).map(|_| caller.word()).collect::<io::Result<Vec<_>>>()?;
+        let Caller { mut stream, reader } = caller;
         stream.set_read_timeout(None)?;
         if words.is_empty() {
-            return self.upward(&id, reader);
+            return self.upward(warden, &id, reader);
         }
         let Some(call) = Call::parse(&words) else {
-            return writeln!(&stream, "refused to run ssh: it serves only git's own fetch and push (rule network.ssh)");
+            return writeln!(stream, "refused to run ssh: it serves only git's own fetch and push (rule network.ssh)");
         };
         let target = call.origin.to_string();
         let record = |stage| warden.record(&Event { target: &target, stage });
         if let Err(denial) = Self::permits(warden, &call).and_then(|()| record(Stage::Allowed)) {
-            let _ = warden.record(&Event { target: &target, stage: Stage::Refused(&denial) });
-            let Denial { rule, reason, remedy } = denial;
-            let remedy = remedy.map(|remedy| format!(". To allow it, {remedy}")).unwrap_or_default();
-            return writeln!(&stream, "refused to connect to {target}: {reason} (rule {rule}){remedy}");
+            return writeln!(stream, "{}", refusal(warden, &call.origin, &denial));
         }
-        let (sent, received) = self.downward(warden, &call, id, &stream)?;
+        let (sent, received) = self.downward(warden, &call, id, stream)?;
         let _ = record(Stage::Closed { sent, received, secrets: &[] });
         Ok(())
     }
@@ -203,7 +197,7 @@ impl Bridge {
             let what = format!("Log in to {origin} with your SSH key");
             warden.asker.change(origin, &what, &question("your SSH key is only for the hosts that are listed"))?;
         }
-        if call.command.starts_with("git-receive-pack") && !warden.access.may_push(origin, &call.path) {
+        if call.pushes() && !warden.access.may_push(origin, &call.path) {
             let what = format!("Push to {origin} ({})", call.command);
             warden.asker.change(origin, &what, &question("no push was approved there for this run"))?;
         }
@@ -212,7 +206,7 @@ impl Bridge {
 
     /// Runs `ssh`, and passes on what it prints. Returns the bytes sent and received.
     fn downward(&self, warden: &Warden, call: &Call, id: String, mut stream: &TcpStream) -> io::Result<(u64, u64)> {
-        let Some(mut command) = self.programs.outside(&call.argv()) else {
+        let Some(mut command) = self.programs.outside(&call.argv(self.client())) else {
             return writeln!(stream, "git over SSH needs `ssh` on the host's PATH").map(|()| (0, 0));
         };
         command.envs(call.protocol.as_ref().map(|version| ("GIT_PROTOCOL", version)));
@@ -224,7 +218,7 @@ impl Bridge {
             }
             let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
             let streams = (child.stdout.take(), child.stderr.take());
-            sessions.insert(id.clone(), Session { child, sent: sent.clone() });
+            sessions.insert(id.clone(), Session { child, call: call.clone(), sent: sent.clone() });
             streams
         };
         // A master connection that ssh leaves behind may hold this pipe, so the wait for its end is short.
@@ -243,18 +237,31 @@ impl Bridge {
             if child.wait()?.code().is_some_and(|code| code != 0) {
                 let lines = std::iter::from_fn(|| complaint.recv_timeout(Duration::from_secs(1)).ok());
                 let said = excerpt(&lines.collect::<Vec<_>>().join(" "));
-                lock(&warden.problems).push(format!("ssh to {} failed: {said}", call.origin));
+                warden.complain(format!("ssh to {} failed: {said}", call.origin));
             }
         }
         Ok((sent.load(Ordering::SeqCst), received.unwrap_or_default()))
     }
 
-    fn upward(&self, id: &str, mut from: impl Read) -> io::Result<()> {
-        let take = |session: &mut Session| Some((session.child.stdin.take()?, session.sent.clone()));
-        let Some((mut to, sent)): Option<(ChildStdin, _)> = lock(&self.sessions).get_mut(id).and_then(take) else {
-            return Ok(());
-        };
-        let mut buffer = vec![0; 64 << 10];
+    fn upward(&self, warden: &Warden, id: &str, mut from: impl Read) -> io::Result<()> {
+        let take =
+            |session: &mut Session| Some((session.child.stdin.take()?, session.call.clone(), session.sent.clone()));
+        let Some((mut to, call, sent)) = lock(&self.sessions).get_mut(id).and_then(take) else { return Ok(()) };
+        let (mut buffer, mut start) = (vec![0; 64 << 10], Vec::new());
+        if call.pushes() && warden.access.limits_push(&call.origin, &call.path) {
+            while start.len() < UPDATES_LIMIT && toprope_git::push::updates(&start) == Ok(None) {
+                let length @ 1.. = from.read(&mut buffer)? else { return Ok(()) };
+                start.extend(&buffer[..length]);
+            }
+            if let Err(Objection { rule, reason, remedy, .. }) =
+                warden.access.review_push(&call.origin, &call.path, &start)
+            {
+                warden.complain(excerpt(&refusal(warden, &call.origin, &Denial { rule, reason, remedy })));
+                lock(&self.sessions).get_mut(id).map(|session| session.child.kill()).transpose()?;
+                return Ok(());
+            }
+        }
+        let mut from = start.as_slice().chain(from);
         while let length @ 1.. = from.read(&mut buffer)? {
             sent.fetch_add(length as u64, Ordering::SeqCst);
             to.write_all(&buffer[..length])?;

@@ -11,8 +11,8 @@ use toprope_policy::origin::{Origin, OriginGrant};
 use toprope_secrets::{Lookout, find_known};
 
 use super::ask::Asker;
+use super::bridge::Bridge;
 use super::indexes::Indexes;
-use super::ssh::Bridge;
 use crate::approval::excerpt;
 use crate::secrets::Resolved;
 
@@ -26,7 +26,7 @@ pub(super) struct Warden {
     pub secrets: Vec<Resolved>,
     pub indexes: Indexes,
     pub asker: Asker,
-    pub ssh: Option<Bridge>,
+    pub bridge: Option<Bridge>,
     pub log: Log,
     pub call: Call,
     pub reached: Mutex<BTreeSet<String>>,
@@ -52,9 +52,17 @@ impl Warden {
         self.access.route(&self.listed, origin, || self.indexes.holds(origin))
     }
 
+    /// Has the user told this when the run ends.
+    pub fn complain(&self, problem: String) {
+        let mut problems = lock(&self.problems);
+        if problems.len() < MOST_LISTED && !problems.contains(&problem) {
+            problems.push(problem);
+        }
+    }
+
     pub fn finish(&self) -> (Vec<String>, Vec<String>) {
         self.asker.stop();
-        self.ssh.iter().for_each(Bridge::stop);
+        self.bridge.iter().for_each(Bridge::stop);
         (self.connections(), std::mem::take(&mut lock(&self.problems)))
     }
 
@@ -81,6 +89,10 @@ impl egress::Warden for Warden {
 
     fn needs_body(&self, request: &egress::Request) -> bool {
         self.access.needs_body(&exchange(request))
+    }
+
+    fn needs_start(&self, request: &egress::Request) -> bool {
+        self.access.needs_start(&exchange(request))
     }
 
     fn screen(&self, request: &egress::Request) -> Result<(), Denial> {
@@ -126,7 +138,8 @@ impl egress::Warden for Warden {
 
     fn record(&self, event: &Event) -> Result<(), Denial> {
         // The bridge records the hosts that it reaches.
-        if let Some(bridge) = self.ssh.as_ref().filter(|bridge| event.target == format!("localhost:{}", bridge.port)) {
+        if let Some(bridge) = self.bridge.as_ref().filter(|bridge| event.target == format!("localhost:{}", bridge.port))
+        {
             bridge.start(&self.own);
             return Ok(());
         }

@@ -7,6 +7,7 @@ mod parse;
 use bstr::{BString, ByteSlice};
 
 pub use change::{Harm, check_change};
+pub use harmless::boolean;
 pub use parse::{ParseError, parse};
 
 /// The largest configuration file that is read, in bytes.

@@ -2,6 +2,7 @@
 
 mod graphql;
 mod http;
+mod local;
 pub mod preset;
 mod push;
 mod route;
@@ -13,6 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use http::{Bounds, HttpRule};
+pub use local::{HostCommand, HostRun, Reveal, SIGNING};
 pub use push::Push;
 pub use route::{Exchange, Objection, Route};
 pub use secret::{Header, Literal, SecretGrant, Source};
@@ -72,8 +74,19 @@ pub struct Access {
     pub sockets: Vec<PathBuf>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub publish: Vec<u16>,
+    /// A person asked for a port to be published for this very run. Otherwise each waits until the command binds it.
+    #[serde(skip)]
+    pub publishes_at_once: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<SecretGrant>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub revealed: Vec<Reveal>,
+    /// The identity in whose name commits and tags are signed for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signer: Option<String>,
+    /// It runs outside any sandbox, so nothing else in the grant binds it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_command: Option<HostRun>,
 }
 
 /// A deny or ask rule about URLs, which holds whatever the command goes on to request.
@@ -100,6 +113,7 @@ impl Access {
         self.packages
             || !self.read_only.is_empty()
             || !self.http.is_empty()
+            || self.pushes.iter().any(Push::is_limited_over_https)
             || self.secrets.iter().any(|secret| !secret.origins.is_empty())
             || self.urls.iter().any(|rule| rule.pattern.is_about_paths())
     }

@@ -12,6 +12,8 @@ const DATA: &str = include_str!("../../data/presets.txt");
 /// The name of the preset, of its secret, and of the credential that `gh` uses.
 pub const GITHUB: &str = "github";
 
+pub(crate) const GITHUB_HOST: &str = "github.com";
+
 fn origins(heading: &'static str) -> impl Iterator<Item = OriginPattern> {
     list::section(DATA, heading).filter_map(|entry| OriginPattern::parse(entry).ok())
 }

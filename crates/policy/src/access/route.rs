@@ -39,8 +39,12 @@ pub struct Exchange<'a> {
     pub body: Option<&'a [u8]>,
 }
 
+fn pushed_repository<'a>(exchange: &Exchange<'a>) -> Option<&'a str> {
+    exchange.path.strip_suffix("/git-receive-pack")
+}
+
 impl Objection {
-    fn denial(rule: impl Into<String>, reason: impl Into<String>, remedy: impl Into<String>) -> Self {
+    pub(super) fn denial(rule: impl Into<String>, reason: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { rule: rule.into(), reason: reason.into(), remedy: Some(remedy.into()), askable: false, unlisted: false }
     }
 
@@ -66,7 +70,8 @@ impl Access {
             && self.reach != Reach::Unrestricted
             && is_index();
         let read_only = (index && !self.changes_packages && !self.may_change(origin))
-            || self.read_only.iter().any(|pattern| pattern.matches(origin));
+            || self.read_only.iter().any(|pattern| pattern.matches(origin))
+            || (origin.scheme() != "ssh" && self.limits_pushes_to(origin));
         // A client that is silent at first is taken for plain TCP, and may go on to speak HTTP.
         let speaks_http = matches!(origin.scheme(), "http" | "https" | "ws" | "wss" | "oci")
             || (origin.scheme() == "tcp" && !is_listed);
@@ -113,6 +118,11 @@ impl Access {
         preset::is_graphql(exchange) && self.read_only.iter().any(|pattern| pattern.matches(exchange.origin))
     }
 
+    /// Whether [`Access::review`] must see the start of the request's body.
+    pub fn needs_start(&self, exchange: &Exchange) -> bool {
+        pushed_repository(exchange).is_some_and(|path| self.limits_push(exchange.origin, path))
+    }
+
     /// The bounds on a request over an opened route, which hold also if a person settles its objection.
     pub fn review(&self, route: &Route, exchange: &Exchange) -> (Bounds, Option<Objection>) {
         let Exchange { origin, method, path, query, .. } = *exchange;
@@ -128,10 +138,21 @@ impl Access {
         };
         let rest = query.map_or(path.to_owned(), |query| format!("{path}?{query}"));
         let restriction = self.restriction(&Address { origin: origin.clone(), rest }, true).map(Objection::of);
-        let is_pushed = || self.pushes.iter().any(|push| push.covers(exchange));
+        if let Some(repository) = pushed_repository(exchange).filter(|_| self.needs_start(exchange))
+            && let Err(objection) = self.review_push(origin, repository, exchange.body.unwrap_or_default())
+        {
+            return (bounds, Some(objection));
+        }
+        let is_fetch = || path.ends_with("/git-upload-pack") && self.limits_pushes_to(origin);
+        let is_pushed = || self.pushes.iter().any(|push| push.covers(exchange)) || is_fetch();
         let change = || {
             (route.read_only && !preset::only_reads(exchange) && !is_pushed()).then(|| Objection {
-                rule: if preset::is_github(origin) { "preset:github" } else { "preset:packages" }.into(),
+                rule: match preset::is_github(origin) {
+                    true => "preset:github",
+                    false if self.limits_pushes_to(origin) => "authorize",
+                    false => "preset:packages",
+                }
+                .into(),
                 reason: format!("{method} {path} may change something there, and this run may only read"),
                 remedy: None,
                 askable: true,

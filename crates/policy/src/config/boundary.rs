@@ -141,7 +141,7 @@ impl Merge<'_> {
     }
 
     /// An agent can write a project's file, or name one with `--policy`, so neither may start anything uncontained.
-    fn is_a_persons(&mut self, place: &Place) -> bool {
+    pub(super) fn is_a_persons(&mut self, place: &Place) -> bool {
         let counts = matches!(self.layer, Layer::Managed | Layer::User);
         if !counts {
             self.policy

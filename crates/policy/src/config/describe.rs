@@ -75,6 +75,7 @@ impl Display for Policy {
         }
         writeln!(f)?;
         word(f, "mode", &self.mode)?;
+        self.write_forbidden(f)?;
         list(
             f,
             "presets",
@@ -108,6 +109,10 @@ impl Display for Policy {
         }
         word(f, "unlisted", &self.unlisted)?;
         self.write_network(f)?;
+        self.write_revealed(f)?;
+        self.write_trust(f)?;
+        self.write_git(f)?;
+        self.write_host_commands(f)?;
 
         if !self.env.is_empty() {
             writeln!(f, "\n[environment]")?;

@@ -8,9 +8,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 
+use super::Forbidden;
 use super::boundary::BoundaryTable;
+use super::git::{AuthorizeTable, GitTable};
+use super::host_command::HostCommandTable;
 use super::network::HttpTable;
+use super::reveal::RevealTable;
 use super::secret::SecretTable;
+use super::trust::TrustTable;
 use super::undo::{ContractTable, JournalTable};
 use crate::access::Reach;
 use crate::grant::Limits;
@@ -27,6 +32,9 @@ pub struct PolicyFile {
     pub version: Option<Spanned<u32>>,
     #[schemars(with = "Option<Mode>")]
     pub mode: Option<Spanned<Mode>>,
+    /// What no lower layer or option may use. Only for the managed policy.
+    #[schemars(with = "Vec<Forbidden>")]
+    pub forbid: Vec<Spanned<Forbidden>>,
     /// Named bundles of network access.
     #[schemars(with = "Vec<Preset>")]
     pub presets: Vec<Spanned<Preset>>,
@@ -37,6 +45,12 @@ pub struct PolicyFile {
     pub network: Network,
     /// Rules on the requests to an origin.
     pub http: Vec<HttpTable>,
+    pub trust: TrustTable,
+    pub git: GitTable,
+    pub authorize: Vec<AuthorizeTable>,
+    #[schemars(with = "BTreeMap<String, HostCommandTable>")]
+    pub host_commands: BTreeMap<Spanned<String>, HostCommandTable>,
+    pub reveal: Vec<RevealTable>,
     pub environment: Environment,
     pub limits: LimitsTable,
     pub boundary: BoundaryTable,

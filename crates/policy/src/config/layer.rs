@@ -94,6 +94,7 @@ impl Merge<'_> {
         if let Some(version) = file.version.filter(|version| *version.get_ref() != 1) {
             return Err(self.place(&version).error("this version is unknown").help("this toprope reads version 1"));
         }
+        self.forbid(file.forbid);
         if let Some(mode) = file.mode {
             self.mode(*mode.get_ref(), self.place(&mode));
         }
@@ -103,6 +104,11 @@ impl Merge<'_> {
         }
         self.filesystem(file.filesystem)?;
         self.network(file.network, file.presets)?;
+        self.trust(file.trust)?;
+        self.git(file.git);
+        file.authorize.into_iter().try_for_each(|table| self.authorize(table))?;
+        file.host_commands.into_iter().try_for_each(|(name, table)| self.host_command(&name, table))?;
+        file.reveal.into_iter().try_for_each(|table| self.reveal(table))?;
         for name in file.environment.pass {
             self.variable(&name)?;
         }

@@ -4,11 +4,16 @@ mod agent;
 mod boundary;
 mod describe;
 pub mod file;
+mod forbid;
+mod git;
+mod host_command;
 mod layer;
 mod lint;
 mod network;
 mod pilotdeck;
+mod reveal;
 mod secret;
+mod trust;
 mod undo;
 
 use std::path::{Path, PathBuf};
@@ -19,12 +24,16 @@ pub use agent::{AgentLimits, AgentRule};
 pub use boundary::BoundaryOverrides;
 pub(crate) use boundary::When;
 pub(crate) use describe::toml_string;
+pub use forbid::Forbidden;
+pub(crate) use git::Authorization;
 pub use layer::Layer;
 pub use network::NetworkOverrides;
 pub use secret::secret_name;
+pub use trust::{POLICY_NAMESPACE, signed_text};
 pub use undo::{Contract, JournalTable};
 
 use self::file::{Preset, Unlisted};
+use crate::access::{HostCommand, Reveal};
 use crate::decision::{Mode, Scope, Verdict};
 use crate::diagnostic::{Diagnostic, Place, Source};
 use crate::grant::{Grant, Limits, PathGrant, PathPattern, PathRule, Rights, UserDirs, beneath};
@@ -125,6 +134,7 @@ pub struct Policy {
     pub(crate) mode: Setting<Mode>,
     /// The loosest mode that the managed policy permits.
     ceiling: Option<(Mode, Place)>,
+    forbidden: Vec<(Forbidden, Place)>,
     pub(crate) presets: Vec<Setting<Preset>>,
     pub(crate) allow: RuleSet,
     pub(crate) ask: RuleSet,
@@ -134,6 +144,12 @@ pub struct Policy {
     pub(crate) origins: Vec<Setting<OriginGrant>>,
     pub(crate) unlisted: Setting<Unlisted>,
     pub(crate) network: network::Settings,
+    /// Each as it was written.
+    signers: Vec<Setting<(String, toprope_sshsig::Signer)>>,
+    pub(crate) signing: Setting<Verdict>,
+    pub(crate) authorized: Vec<Setting<Authorization>>,
+    pub(crate) host_commands: Vec<Setting<HostCommand>>,
+    pub(crate) revealed: Vec<Setting<Reveal>>,
     pub(crate) env: Vec<Setting<String>>,
     pub(crate) limits: Limits,
     pub(crate) boundary: boundary::Settings,
@@ -162,6 +178,7 @@ impl Policy {
             catalogue: Catalogue::new(),
             mode: Setting::default(),
             ceiling: None,
+            forbidden: Vec::new(),
             presets: Vec::new(),
             allow: RuleSet::default(),
             ask: RuleSet::default(),
@@ -171,6 +188,11 @@ impl Policy {
             origins: Vec::new(),
             unlisted: Setting::default(),
             network: Default::default(),
+            signers: Vec::new(),
+            signing: Setting { value: Verdict::Ask, by: Authority::BuiltIn },
+            authorized: Vec::new(),
+            host_commands: Vec::new(),
+            revealed: Vec::new(),
             env: Vec::new(),
             limits: Limits::default(),
             boundary: Default::default(),
@@ -270,6 +292,16 @@ impl Policy {
 
     pub(crate) fn listed_rights(&self, path: &Path) -> Rights {
         self.listing(path).map(|entry| entry.value.rights).collect()
+    }
+
+    /// The patterns of the files whose content a rule keeps from this actor.
+    pub fn unreadable(&self, actor: Option<&str>) -> Vec<PathPattern> {
+        let restrictions = self.deny.path_matchers().chain(self.ask.path_matchers());
+        let hiding = restrictions.filter(|(rule, matcher)| rule.binds(actor) && matcher.rights.contains(Rights::READ));
+        hiding
+            .map(|(_, matcher)| matcher.pattern.clone())
+            .chain(self.secret_file_rules().map(|rule| rule.pattern))
+            .collect()
     }
 
     /// What a boundary must enforce for an action with this scope.

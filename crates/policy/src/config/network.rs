@@ -14,7 +14,7 @@ use super::file::{Entries, Preset, size};
 use super::layer::Merge;
 use super::secret::Secret;
 use super::{Authority, Layer, OverrideError, Policy, Setting};
-use crate::access::{Bounds, HttpRule, Reach, preset};
+use crate::access::{Bounds, HttpRule, Reach, SIGNING, preset};
 use crate::diagnostic::{Diagnostic, Place};
 use crate::grant::Rights;
 use crate::host::Host;
@@ -200,7 +200,10 @@ impl Policy {
         if let Some(place) = self.network_lock().filter(|_| opens) {
             return Err(OverrideError::Network { place: place.clone() });
         }
-        if let Some(name) = secrets.iter().find(|name| self.secret(name).is_none() && *name != preset::GITHUB) {
+        if let Some(name) = secrets
+            .iter()
+            .find(|name| self.secret(name).is_none() && ![preset::GITHUB, SIGNING].contains(&name.as_str()))
+        {
             return Err(OverrideError::NoSuchSecret(name.clone()));
         }
         for written in sockets {

@@ -79,6 +79,10 @@ fn shared_access(inner: &Access, outer: &Access) -> Access {
         sockets: common(&inner.sockets, &outer.sockets),
         // The outer run has the host's ports.
         publish: Vec::new(),
+        publishes_at_once: false,
         secrets: common(&inner.secrets, &outer.secrets),
+        revealed: common(&inner.revealed, &outer.revealed),
+        signer: inner.signer.clone().filter(|_| inner.signer == outer.signer),
+        host_command: None,
     }
 }

@@ -4,7 +4,7 @@ use toprope_shell::{Analysis, Command, Effect, ExternalKind, Network};
 
 use super::Judge;
 use super::ruling::{Finding, Ruling, Weight};
-use crate::access::{Access, HttpRule, Push, Reach, SecretGrant, UrlRule, preset};
+use crate::access::{Access, HostRun, HttpRule, Push, Reach, SecretGrant, UrlRule, preset};
 use crate::config::file::{Preset, Unlisted};
 use crate::config::{Authority, Setting};
 use crate::decision::{EffectKind, Mode, Verdict};
@@ -27,6 +27,9 @@ pub(super) struct Needs {
     pub addresses: Vec<Address>,
     /// The trusted program that the whole action consists of.
     pub sole_program: Option<String>,
+    /// The identity that git is to sign as.
+    pub signer: Option<String>,
+    pub host_run: Option<HostRun>,
 }
 
 /// The name of the only command, if it runs as written: nothing can then show the program's variables to another.
@@ -56,11 +59,13 @@ impl Judge<'_> {
     }
 
     /// Notes where one command changes something.
-    pub(super) fn note_changes(&mut self, command: &Command) {
+    pub(super) fn note_changes(&mut self, command: &Command, authorized: Option<&Push>) {
         let (effects, addresses) = (&command.effects, &self.needs.addresses);
         let is_push = |effect: &Effect| matches!(effect, Effect::External(change) if change.kind == ExternalKind::Push);
         // Its hooks, and the rest of the line, run with the same grant.
-        if command.program() == Some("git") && effects.iter().any(is_push) {
+        if let Some(push) = authorized {
+            self.needs.pushes.push(push.clone());
+        } else if command.program() == Some("git") && effects.iter().any(is_push) {
             self.needs.pushes.extend(addresses.iter().map(Push::to));
         } else if effects.iter().any(|effect| matches!(effect, Effect::External(_))) {
             self.needs.changes.extend(addresses.iter().map(|address| address.origin.clone()));
@@ -250,7 +255,11 @@ impl Judge<'_> {
             host_ports: kept(policy.in_force(&settings.host_ports), |by| counts(by, true)),
             sockets: kept(policy.in_force(&settings.sockets), |by| counts(by, true)),
             publish: kept(policy.in_force(&settings.publish), |by| counts(by, true)),
+            publishes_at_once: settings.publish.iter().any(|port| port.by == Authority::Typed),
             secrets,
+            revealed: kept(policy.revealed.iter(), |_| !declared),
+            signer: self.needs.signer.clone().filter(|_| !frozen),
+            host_command: self.needs.host_run.clone(),
         };
         let opens = network.len() + access.host_ports.len() + access.sockets.len() + access.publish.len() > 0
             || access.packages

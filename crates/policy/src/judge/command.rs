@@ -8,6 +8,7 @@ use toprope_shell::{Access, Analysis, Command, Effect, Match, Role, Target, Word
 use super::file::Use;
 use super::ruling::{Ruling, Weight, label};
 use super::{Judge, access, remember};
+use crate::access::Push;
 use crate::decision::{EffectKind, Undo, Verdict};
 use crate::host::Program;
 use crate::permit::Permit;
@@ -24,6 +25,8 @@ pub(super) struct Cover<'a> {
     pub pattern: Option<&'a CommandPattern>,
     /// It also settles what the command does elsewhere, or to uncommitted work.
     pub settles: bool,
+    /// The only push that it settles, if it comes from an `[[authorize]]` entry.
+    pub push: Option<&'a Push>,
 }
 
 /// A command, with what is known about its program.
@@ -56,7 +59,8 @@ impl<'a> Judge<'a> {
         let restriction = whole(&policy.deny).or_else(|| whole(&policy.ask)).map(Ruling::rule);
         let exact = policy.allow.line(line, self.actor).map(|(rule, pattern)| (rule, Some(pattern)));
         let blanket = exact.or(policy.allow.every_command(self.actor).map(|rule| (rule, None)));
-        let blanket = blanket.map(|(rule, pattern)| Cover { ruling: Ruling::rule(rule), pattern, settles: true });
+        let blanket =
+            blanket.map(|(rule, pattern)| Cover { ruling: Ruling::rule(rule), pattern, settles: true, push: None });
         if let Some(ruling) = restriction {
             let undo = if analysis.is_read_only() { Undo::NotNeeded } else { Undo::Covered };
             self.record(EffectKind::Run, excerpt.clone(), false, ruling, |_| {
@@ -84,7 +88,9 @@ impl<'a> Judge<'a> {
                 Subject::new(&name, &command.words, trusted && command.role == Role::Known, &policy.catalogue);
             let inherited = || self.inherited(command, analysis, &covers);
             let alone = (analysis.commands.len() == 1).then_some(line);
-            let cover = self.cover(command, &subject, alone).or_else(inherited).or_else(|| blanket.clone());
+            let cover =
+                self.authorized(analysis, command, &subject, dir).or_else(|| self.cover(command, &subject, alone));
+            let cover = cover.or_else(inherited).or_else(|| blanket.clone());
             let wrapper = command.parent.and_then(|at| offered.get(at).cloned().flatten());
             let step = Step { command, subject, dir, cover, wrapper };
             self.bound_command(&step);
@@ -98,6 +104,7 @@ impl<'a> Judge<'a> {
                 self.file(path, Use::new(Access::Read, Via::Command), step.cover.as_ref());
             }
             self.effects(&step);
+            self.git(&step);
             all_covered &= step.cover.is_some() || command.is_read_only();
             covers.push(step.cover);
         }
@@ -128,6 +135,7 @@ impl<'a> Judge<'a> {
             ruling,
             pattern: Some(pattern),
             settles: written || pattern.is_exact(),
+            push: None,
         });
         let first = covers.next()?;
         Some(if first.settles { first } else { covers.find(|cover| cover.settles).unwrap_or(first) })

@@ -47,7 +47,7 @@ impl<'a> Judge<'a> {
                 | Effect::NotUnderstood(_) => {}
             }
         }
-        self.note_changes(step.command);
+        self.note_changes(step.command, step.cover.as_ref().and_then(|cover| cover.push));
     }
 
     fn discards(&mut self, how: &str, step: &Step<'a, '_>) {

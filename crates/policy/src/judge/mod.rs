@@ -11,10 +11,13 @@
 //! Plan mode and untrusted influence then tighten the result, and nothing loosens it.
 
 mod access;
+mod authorized;
 mod boundary;
 mod command;
 mod consequence;
 mod file;
+mod git;
+mod host_command;
 mod network;
 mod places;
 mod remember;
@@ -28,8 +31,11 @@ use std::path::{Path, PathBuf};
 
 use toprope_shell::{Access, Context};
 
+pub(crate) use self::network::remote_address;
+
 use self::file::Use;
 use self::ruling::{Finding, Ruling, Weight};
+use crate::access::SIGNING;
 use crate::config::Policy;
 use crate::decision::{Decision, EffectKind, Mode, Undo, Verdict};
 use crate::grant::PathGrant;
@@ -140,12 +146,17 @@ impl<'a> Judge<'a> {
             self.url(url, via, None);
         }
         for name in &request.credentials {
-            self.credential(name, None);
+            if name == SIGNING { self.signing(true) } else { self.credential(name, None) }
+        }
+        if self.standing_secret(SIGNING).is_some() {
+            self.signing(true);
         }
         self.implied_secrets();
         self.claims(cover.as_ref());
         self.outgoing_secret();
+        self.host_command();
         self.settle_boundary();
+        self.keep_host_command_contained();
     }
 
     /// What the request says of itself can only count against it.

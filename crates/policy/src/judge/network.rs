@@ -17,7 +17,7 @@ use crate::request::{Action, LIST_LIMIT};
 use crate::rule::{Via, texts};
 
 /// The address of a git remote, unless it is a local path. Credentials that it holds are left out.
-pub(super) fn remote_address(url: &str) -> Option<Address> {
+pub(crate) fn remote_address(url: &str) -> Option<Address> {
     let url = match url.split_once(':') {
         Some((host, path)) if !path.starts_with("//") && !host.contains('/') => format!("ssh://{host}/{path}"),
         _ => String::from_utf8_lossy(&toprope_secrets::strip_url_credentials(url.as_bytes())).into_owned(),
@@ -115,7 +115,8 @@ impl<'a> Judge<'a> {
         let (policy, origin) = (self.policy, &address.origin);
         let target = origin.to_string();
         let restriction = self.restriction(|set| set.url(&address, via, self.actor));
-        if restriction.is_none() && via == Via::Command && origin.is_loopback() {
+        if restriction.is_none() && via == Via::Command && origin.is_loopback() && !(picked && origin.scheme() == "ssh")
+        {
             let ruling = Ruling::routine("private-loopback", "the sandbox has a loopback of its own");
             return self
                 .record(EffectKind::Network, target, false, ruling, |_| never("Connect to the sandbox's loopback"));

@@ -30,6 +30,8 @@ pub struct Ruling {
     pub weight: Weight,
     /// A person's grant would settle it next time.
     pub can_remember: bool,
+    /// It holds even in a session that has read untrusted content.
+    pub withstands_influence: bool,
 }
 
 impl Ruling {
@@ -42,6 +44,7 @@ impl Ruling {
             remedy: None,
             weight: Weight::Default,
             can_remember: true,
+            withstands_influence: false,
         }
     }
 
@@ -71,6 +74,7 @@ impl Ruling {
             }),
             weight: Weight::Written,
             can_remember: false,
+            withstands_influence: false,
         }
     }
 
@@ -235,7 +239,7 @@ impl Judge<'_> {
         let earlier = || {
             self.session
                 .influence
-                .filter(|_| uncovered)
+                .filter(|_| uncovered && !ruling.withstands_influence)
                 .map(|source| format!("this session has read untrusted content from {source}"))
         };
         if let Some(why) = direct.or_else(earlier) {
@@ -268,6 +272,7 @@ impl Judge<'_> {
                 undo,
                 reason: ruling.why.to_string(),
                 remember: permit.filter(clean),
+                diff: None,
             }
         });
         self.findings.push(Finding { kind, target, ruling, approval });

@@ -74,7 +74,7 @@ impl<'a> Judge<'a> {
                 .or_else(|| self.policy.allow.tool(&key, input, self.actor).map(Ruling::rule))
         };
         let ruled = self.restriction(|set| set.tool(&key, input, self.actor)).or_else(granted);
-        let cover = ruled.clone().map(|ruling| Cover { ruling, pattern: None, settles: true });
+        let cover = ruled.clone().map(|ruling| Cover { ruling, pattern: None, settles: true, push: None });
         let is_open = tool.is_none() && !tool::is_conversational(name);
         let (kind, ruling) = match tool {
             Some(Tool::Search) => {

@@ -103,6 +103,7 @@ impl Broker<'_, '_> {
 
     pub(super) fn remark_authored(&mut self, path: &Path) {
         self.remarks.unsigned |= self.view.lacks_signing_key
+            && self.grant.access.signer.is_none()
             && path.file_stem().is_some_and(|stem| COMMIT_DRAFTS.iter().any(|name| stem == *name));
         if path.file_name().and_then(FileKind::of).is_some()
             && self.remarks.authored.len() < MOST
@@ -163,8 +164,11 @@ impl Broker<'_, '_> {
             self.reporter.send(&Message::Suspected(refusal));
         }
         if self.remarks.unsigned {
-            let objection = Objection::new("hard.credentials", "the jail has no signing key, so its commits are unsigned")
-                .unless("sign afterwards, outside toprope: git commit --amend --no-edit -S. If git insists on a key, add --no-gpg-sign");
+            let objection = Objection::new(
+                "git.signing",
+                "this run was not granted the signer, so its commits are unsigned",
+            )
+            .unless("run `git commit --amend --no-edit` as a command of its own, or run again with --secret signing");
             self.reporter.send(&Message::Refused(objection.to("sign", "commits")));
         }
         let was_served = |port: u16| {

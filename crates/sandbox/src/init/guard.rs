@@ -1,6 +1,8 @@
 //! Covers a file again when a host program replaces it, as an editor does, since that drops the mount.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
@@ -19,6 +21,8 @@ const EVENTS: WatchFlags = WatchFlags::CREATE.union(WatchFlags::MOVED_TO).union(
 pub struct Guard<'a> {
     changes: OwnedFd,
     covers: HashMap<i32, Vec<(&'a Path, &'a Cover)>>,
+    /// The masked copies that nothing has opened, by their watches.
+    unread: RefCell<HashMap<i32, OsString>>,
 }
 
 impl<'a> Guard<'a> {
@@ -41,7 +45,23 @@ impl<'a> Guard<'a> {
                 .and_then(|dir| inotify::add_watch(&changes, paths::by_descriptor(&dir), EVENTS));
             covers.entry(watch.step(format_args!("watch {}", path.display()))?).or_default().push((path, cover));
         }
-        Ok(Some(Self { changes, covers }))
+        Ok(Some(Self { changes, covers, unread: RefCell::default() }))
+    }
+
+    /// Call it once the masked copies are mounted. One that cannot be watched counts as read.
+    pub fn watch_copies(&self, mounts: &Mounts, view: &View) {
+        let watch = |(path, _): (&Path, _)| {
+            let copy = paths::open_exact(&mounts.root, paths::from_root(path)).ok()?;
+            let watch =
+                inotify::add_watch(&self.changes, paths::by_descriptor(&copy), WatchFlags::OPEN | WatchFlags::ONESHOT);
+            Some((watch.ok()?, path.into()))
+        };
+        self.unread.borrow_mut().extend(view.masked().filter_map(watch));
+    }
+
+    /// The masked files that nothing has opened so far.
+    pub fn unread(&self, mounts: &Mounts) -> Result<Vec<OsString>, Refusal> {
+        self.renew(mounts).map(|()| self.unread.borrow().values().cloned().collect())
     }
 
     /// After an error the run must end.
@@ -49,12 +69,19 @@ impl<'a> Guard<'a> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(&self.changes, &mut buffer);
         while let Ok(event) = events.next() {
+            if self.unread.borrow_mut().remove(&event.wd()).is_some() {
+                continue;
+            }
             let name = event.file_name().map(|name| paths::of(name.to_bytes()));
             // An event with no name says that others were dropped.
             let watched = self.covers.iter().filter(|(watch, _)| name.is_none() || **watch == event.wd());
             for (path, cover) in watched.flat_map(|(_, covers)| covers) {
-                if name.is_none_or(|name| path.ends_with(name))
-                    && let Err(error) = mounts.renew(path, cover)
+                if name.is_some_and(|name| !path.ends_with(name)) {
+                    continue;
+                }
+                // The new copy is not watched.
+                self.unread.borrow_mut().retain(|_, unread| unread != path);
+                if let Err(error) = mounts.renew(path, cover)
                     && error != Errno::NOENT
                 {
                     let reason = format_args!("it was replaced and could not be hidden again ({error})");

@@ -73,6 +73,14 @@ pub fn run(
     let watch = Watch::start(&init.grant.limits, init.cgroups);
     let keeper = Keeper { view: init.view, network: init.network, reporter, inbox, resolver, watch, duties: &duties };
     let mut ending = keeper.keep(record, Some(duties.command));
+    match duties.guard.as_ref().zip(duties.mounts.as_ref()).map(|(guard, mounts)| guard.unread(mounts)) {
+        Some(Ok(paths)) => reporter.send(&Message::Unread(paths)),
+        Some(Err(refusal)) => {
+            reporter.send(&Message::Refused(refusal));
+            ending = Ending::Signalled(Signal::KILL.as_raw());
+        }
+        None => {}
+    }
     if matches!(ending, Ending::Exited(_)) && init.lease.is_some() && has_children() {
         if let Some(bell) = &duties.bell {
             endings.send(ending).ok()?;

@@ -161,6 +161,7 @@ impl Init<'_> {
             }
             None => (*self.job, self.variables),
         };
+        guard.iter().zip(&mounts).for_each(|(guard, mounts)| guard.watch_copies(mounts, self.view));
         mounts.iter().try_for_each(Mounts::enter)?;
         rustix::process::chdir(job.cwd).step(format_args!("enter {} inside the jail", job.cwd.display()))?;
         rustix::process::umask(umask);

@@ -5,6 +5,7 @@ mod hints;
 pub mod output;
 pub mod signals;
 pub mod terminal;
+mod variables;
 mod watch;
 
 use std::net::Shutdown;
@@ -198,6 +199,7 @@ fn run_on(
         on_refusal: Some(on_refusal),
         refusals: Vec::new(),
         suspected: Vec::new(),
+        unread: Vec::new(),
         told: 0,
         due: None,
     };

@@ -39,6 +39,8 @@ pub struct Watch<'a> {
     pub on_refusal: Option<&'a mut dyn FnMut(&Refusal)>,
     pub refusals: Vec<Refusal>,
     pub suspected: Vec<Refusal>,
+    /// The masked files that the command is known not to have opened.
+    pub unread: Vec<std::ffi::OsString>,
     /// How many of `refusals` the caller has heard of, and when it must hear of the rest.
     pub told: usize,
     pub due: Option<Instant>,
@@ -61,7 +63,12 @@ pub fn readable<const N: usize>(sources: [Option<BorrowedFd>; N], due: Option<In
 
 impl Watch<'_> {
     pub fn publish(&mut self) -> Result<(), Error> {
-        let listeners = self.network.as_ref().map(Outside::publish).transpose()?;
+        let access = &self.grant.access;
+        self.publish_ports(if access.publishes_at_once { &access.publish } else { &[] })
+    }
+
+    fn publish_ports(&mut self, ports: &[u16]) -> Result<(), Error> {
+        let listeners = self.network.as_ref().map(|network| network.publish(ports)).transpose()?;
         listeners.into_iter().flatten().try_for_each(|(listener, target)| self.listen(listener, target))
     }
 
@@ -114,12 +121,14 @@ impl Watch<'_> {
             match channel::receive(self.socket).map_err(|_| Error::Lost)? {
                 (Message::Refused(refusal), _) => self.hear(refusal),
                 (Message::Listening(target), listener) => self.listen(listener.ok_or(Error::Lost)?, target)?,
+                (Message::Bound(port), _) => self.publish_ports(&[port])?,
                 (Message::Dialled(path), _) => self.network.as_ref().ok_or(Error::Lost)?.dialled(&path)?,
                 (Message::Socket | Message::Started, _) => return Err(Error::Lost),
                 (Message::Visitor, socket) => {
                     self.on_visitor.zip(socket).into_iter().for_each(|(receive, socket)| receive(socket.into()));
                 }
                 (Message::Suspected(refusal), _) => self.suspected.push(refusal),
+                (Message::Unread(paths), _) => self.unread = paths,
                 (Message::Stopped(signal), _) => self.signals.stop_too(signal),
                 (Message::SetupFailed(failure), _) => return Err(failure.into()),
                 (Message::ExecFailed(errno), _) => {
@@ -155,7 +164,11 @@ impl Watch<'_> {
             refusals: std::mem::take(&mut self.refusals),
             masked: view
                 .masked()
-                .map(|(path, keys)| Masked { path: path.display().to_string(), keys: keys.to_vec() })
+                .map(|(path, keys)| Masked {
+                    path: path.display().to_string(),
+                    keys: keys.to_vec(),
+                    unread: self.unread.iter().any(|unread| unread == path),
+                })
                 .collect(),
             held: account.held,
             unkept,

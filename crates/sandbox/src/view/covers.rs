@@ -19,8 +19,8 @@ pub const SECRET_SIZE_LIMIT: usize = 1 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Cover {
-    /// A secret file, with the values of `keys` replaced.
-    Masked { kind: FileKind, content: Vec<u8>, keys: Vec<String> },
+    /// A secret file, with the values of `keys` replaced, and those of `revealed` kept.
+    Masked { kind: FileKind, content: Vec<u8>, keys: Vec<String>, revealed: Vec<String> },
     /// A settings file, as the jail's programs should read it.
     Replaced(Vec<u8>),
     /// A repository's configuration without its credentials. Git may still change it.
@@ -33,8 +33,9 @@ impl Cover {
     /// The cover for a file that has taken the covered one's place. `file` names it on the host.
     pub fn renewed(&self, file: &Path) -> Self {
         match (self, toprope_git::file::read(file, SECRET_SIZE_LIMIT)) {
-            (&Self::Masked { kind, .. }, Ok(content)) => {
-                Self::masked(kind, &content).unwrap_or(Self::Masked { kind, content, keys: Vec::new() })
+            (&Self::Masked { kind, ref revealed, .. }, Ok(content)) => {
+                let masked = Self::masked(kind, &content, revealed.clone());
+                masked.unwrap_or(Self::Masked { kind, content, keys: Vec::new(), revealed: Vec::new() })
             }
             (Self::GitConfig(_), Ok(content)) => config::parse(&content)
                 .map_or(Self::Hidden, |entries| Self::GitConfig(git_credentials::without(&entries).unwrap_or(content))),
@@ -43,11 +44,12 @@ impl Cover {
         }
     }
 
-    fn masked(kind: FileKind, content: &[u8]) -> Option<Self> {
-        toprope_secrets::mask(kind, content).map(|masked| Self::Masked {
+    fn masked(kind: FileKind, content: &[u8], revealed: Vec<String>) -> Option<Self> {
+        toprope_secrets::mask_except(kind, content, &revealed).map(|masked| Self::Masked {
             kind,
             content: masked.content,
             keys: masked.keys,
+            revealed,
         })
     }
 }
@@ -178,10 +180,15 @@ impl Plan<'_> {
             return;
         }
         let cover = match (!is_served).then(|| toprope_git::file::read(&real, SECRET_SIZE_LIMIT)) {
-            None => Some(Cover::Masked { kind: FileKind::Store, content: Vec::new(), keys: Vec::new() }),
+            None => Some(Cover::Masked {
+                kind: FileKind::Store,
+                content: Vec::new(),
+                keys: Vec::new(),
+                revealed: Vec::new(),
+            }),
             // It is protected already, and git must be able to stash it.
             Some(Ok(content)) if real.ends_with(".envrc") && toprope_secrets::is_plain_envrc(&content) => None,
-            Some(Ok(content)) => Cover::masked(kind, &content).filter(|_| {
+            Some(Ok(content)) => Cover::masked(kind, &content, self.grant.access.revealed_keys(&real)).filter(|_| {
                 !authored_mark(&self.grant.dirs.state, &Sha256::digest(&content)).exists()
                     && !indexes.hold(&real, &content, &self.grant.dirs.state)
             }),

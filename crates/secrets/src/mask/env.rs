@@ -12,11 +12,17 @@ struct Assignment<'a> {
     value: Option<&'a str>,
 }
 
-pub fn mask(text: &str) -> Masked {
+pub fn mask(text: &str, revealed: &[String]) -> Masked {
     let mut masked = Masked::notice();
     let mut rest = text;
     while !rest.is_empty() {
         let Some(Assignment { exported, key, quote, value }) = next_assignment(&mut rest) else { continue };
+        let export = if exported { "export " } else { "" };
+        if let Some(value) = value.filter(|value| revealed.iter().any(|name| name == key) && !value.ends_with('\\')) {
+            let quote = quote.map(String::from).unwrap_or_default();
+            masked.content.extend(format!("{export}{key}={quote}{value}{quote}\n").bytes());
+            continue;
+        }
         let shown = value.map_or(MASK.into(), |value| value::mask(key, value));
         if Some(&*shown) != value {
             masked.add_key(key);
@@ -26,7 +32,6 @@ pub fn mask(text: &str) -> Masked {
             _ if shown.contains([' ', '&', '*', '?', '[']) => "\"",
             _ => "",
         };
-        let export = if exported { "export " } else { "" };
         masked.content.extend(format!("{export}{key}={quote}{shown}{quote}\n").bytes());
     }
     masked
@@ -48,7 +53,7 @@ pub fn is_plain_envrc(content: &[u8]) -> bool {
     let is_plain = |line: &str| {
         let is_command = line.split_whitespace().next().is_none_or(|word| COMMANDS.contains(&word));
         let is_words = line.chars().all(|c| c.is_ascii_alphanumeric() || " \t._/#-".contains(c));
-        let is_setting = || !line.contains('#') && mask(line).content.ends_with(format!("\n{line}\n").as_bytes());
+        let is_setting = || !line.contains('#') && mask(line, &[]).content.ends_with(format!("\n{line}\n").as_bytes());
         (is_command && is_words && !looks_random(line) && find_token(line).is_none()) || is_setting()
     };
     str::from_utf8(content).is_ok_and(|text| text.trim_start_matches('\u{feff}').lines().map(str::trim).all(is_plain))

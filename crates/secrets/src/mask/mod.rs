@@ -38,10 +38,15 @@ impl Masked {
 
 /// The masked copy, or `None` if the content shows that the file holds no secret. An env file always gets a copy.
 pub fn mask(kind: FileKind, content: &[u8]) -> Option<Masked> {
+    mask_except(kind, content, &[])
+}
+
+/// The same, but in an env file the `revealed` keys keep their values.
+pub fn mask_except(kind: FileKind, content: &[u8], revealed: &[String]) -> Option<Masked> {
     let text = || String::from_utf8_lossy(content.strip_prefix(b"\xef\xbb\xbf").unwrap_or(content));
     let is_program = content.starts_with(b"\x7fELF") || content.starts_with(b"#!/");
     match kind {
-        FileKind::Env => Some(env::mask(&text())),
+        FileKind::Env => Some(env::mask(&text(), revealed)),
         _ if content.trim_ascii().is_empty() => None,
         FileKind::Key | FileKind::PossibleKey | FileKind::Store if is_program => None,
         FileKind::Key => (!key::is_public(&text())).then(|| key::mask(&text())),

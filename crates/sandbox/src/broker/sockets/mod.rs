@@ -47,13 +47,25 @@ impl<'a> Address<'a> {
     }
 }
 
+fn closed_socket(path: &Path) -> Objection {
+    if ["docker.sock", "podman.sock", "containerd.sock"].iter().any(|name| path.ends_with(name)) {
+        let remedy = "the user declares the exact command under [host_commands.NAME] in their policy, and it then runs outside the sandbox";
+        return Objection::new("jail.socket", "a container engine's socket is a way out of the sandbox").unless(remedy);
+    }
+    Objection::new("jail.socket", "the host's sockets are out of reach").unless_given("--socket", path)
+}
+
 impl Broker<'_, '_> {
     pub(super) fn bind(&mut self, caller: &Caller, socket: i32, address: &[u8]) -> Result<Reply> {
         let path = match Address::parse(address) {
             Address::Path(path) => path,
             _ if self.unmounted.is_some() => return self.bind_for(caller, socket, address),
             Address::Internet(address) => {
-                self.remarks.bound_ports.insert(address.port());
+                let (access, port) = (&self.grant.access, address.port());
+                if self.remarks.bound_ports.insert(port) && access.publish.contains(&port) && !access.publishes_at_once
+                {
+                    self.reporter.send(&Message::Bound(port));
+                }
                 return Ok(Reply::Continue);
             }
             Address::Other => return Ok(Reply::Continue),
@@ -154,8 +166,7 @@ impl Broker<'_, '_> {
                 } else if let Some(real) =
                     real.ok().filter(|real| !self.remarks.bound_paths.contains(real) && is_hosts(real))
                 {
-                    let objection = Objection::new("jail.socket", "the host's sockets are out of reach")
-                        .unless_given("--socket", &real);
+                    let objection = closed_socket(&real);
                     self.reporter.send(&Message::Suspected(objection.to("connect to", real.display())));
                 }
             }

@@ -55,6 +55,9 @@ impl Broker<'_, '_> {
         let (file, theirs) = (reopen(OFlags::RDONLY)?.into(), reopen(flags & (OFlags::ACCMODE | OFlags::APPEND))?);
         rustix::fs::fchmod(&draft, Mode::from_raw_mode(mode))?;
         let empty = self.occupy(&entry)?;
+        if empty.is_none() {
+            self.blank_new_hook(&entry)?;
+        }
         self.staging.open.push(Draft { dir: entry.dir, name: entry.name, file, path: entry.path, empty });
         Ok(theirs)
     }

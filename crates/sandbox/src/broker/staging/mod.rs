@@ -6,6 +6,7 @@
 mod drafts;
 mod files;
 mod guests;
+mod hooks;
 mod links;
 mod origin;
 mod removals;
@@ -32,6 +33,7 @@ const MOST_HELD: usize = 10_000;
 #[derive(Default)]
 pub struct Staging {
     open: Vec<drafts::Draft>,
+    hooks: hooks::Hooks,
     stand_ins: Vec<links::StandIn>,
     held: BTreeMap<PathBuf, (String, Version)>,
     /// What git deleted at the top of the workspace, which may have to come back.
@@ -71,6 +73,9 @@ impl Broker<'_, '_> {
             Check::Protected(what) => what,
             Check::Git(git_file) => {
                 let old = old.map(|old| old.bytes).unwrap_or_default();
+                if self.holds_hooks_path(&entry.path, &old, &version) {
+                    return Ok(());
+                }
                 self.vet(*git_file, &entry.path, &old, &version)
                     .map_err(|why| self.refuse(why, "change", &entry.path))?;
                 self.before_arrival(entry)?;
@@ -111,6 +116,7 @@ impl Broker<'_, '_> {
 
     fn take_held(&mut self) -> Vec<Held> {
         let mut held = self.finish_removals();
+        held.extend(self.finish_hooks());
         // A file whose directory is gone went with it.
         let kept = std::mem::take(&mut self.staging.held)
             .into_iter()
