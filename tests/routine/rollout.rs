@@ -1,7 +1,8 @@
 //! Managed restrictions, shared trust, replays and unattended runs.
 
 use serde_json::json;
-use toprope_gate::{Gate, Mode};
+use toprope_gate::policy::Boundary;
+use toprope_gate::{Gate, Mode, Request};
 
 use crate::common::Run;
 use crate::support::*;
@@ -15,6 +16,20 @@ fn bypass_can_be_forbidden() {
     let mut options = desk.options();
     options.overrides.mode = Some(Mode::Bypass);
     assert!(Gate::open(options).is_err_and(|error| error.to_string().contains("managed policy")));
+}
+
+#[test]
+fn uncontained_programs_and_waivers_can_be_forbidden() {
+    let desk = Desk::new("[boundary]\nprocess = ['Bash(true:*)']\nwaive = ['datagrams']");
+    let state = || {
+        let gate = desk.gate();
+        (gate.decide(&Request::shell("true")).grant.unwrap().boundary.unwrap(), gate.policy().waived().len())
+    };
+    assert_eq!(state(), (Boundary::Process, 1));
+    for (forbidden, left) in [("process", (Boundary::Jail, 1)), ("waivers", (Boundary::Process, 0))] {
+        desk.write(desk.options().managed, format!("forbid = ['{forbidden}']"));
+        assert_eq!(state(), left);
+    }
 }
 
 #[test]

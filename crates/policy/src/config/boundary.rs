@@ -11,7 +11,7 @@ use toml::Spanned;
 use super::describe::{list, toml_string, word};
 use super::file::Entries;
 use super::layer::Merge;
-use super::{Authority, Layer, Policy, Setting};
+use super::{Authority, Forbidden, Layer, Policy, Setting};
 use crate::Verdict;
 use crate::diagnostic::{Diagnostic, Place};
 use crate::grant::{Base, Boundary, Container, Promise};
@@ -120,7 +120,10 @@ impl Merge<'_> {
         }
         for entry in table.waive {
             let place = self.place(&entry);
-            if self.is_a_persons(&place) {
+            if let Some(by) = self.policy.forbids(Forbidden::Waivers).filter(|_| self.layer != Layer::Managed).cloned()
+            {
+                self.overruled(&place, &by);
+            } else if self.is_a_persons(&place) {
                 let waiver = self.setting(*entry.get_ref(), place);
                 self.policy.boundary.waived.push(waiver);
             }
@@ -227,7 +230,7 @@ impl Policy {
         let on_paths = self.deny.path_matchers().chain(self.ask.path_matchers()).map(|(rule, _)| rule);
         let mut rules = on_paths.chain(self.deny.url_patterns().map(|(rule, _)| rule));
         let rule = rules.find(|rule| rule.managed).map(|rule| &rule.place);
-        minimum.or(outside).or(self.network_lock()).or(rule).cloned()
+        self.forbids(Forbidden::Process).or(minimum).or(outside).or(self.network_lock()).or(rule).cloned()
     }
 
     pub(super) fn write_boundary(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

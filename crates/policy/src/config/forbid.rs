@@ -19,6 +19,10 @@ pub enum Forbidden {
     /// The mode `bypass`.
     #[serde(alias = "bypassPermissions")]
     Bypass,
+    /// The `process` rules of a lower layer.
+    Process,
+    /// The promises that a lower layer waives.
+    Waivers,
     /// The host commands that a lower layer declares.
     HostCommands,
 }
