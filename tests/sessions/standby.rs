@@ -101,3 +101,28 @@ fn the_command_inherits_from_its_own_caller() {
         assert_eq!(world.host(&format!("{before} {run}")).stdout, expected);
     }
 }
+
+#[test]
+fn a_large_workspace_is_not_searched_again_yet_each_new_secret_file_is_masked() {
+    let world = world(Place::Home);
+    (0..200).for_each(|number| world.mkdir(format!("tree/{number}")));
+    world.write("tree/0/plain", "API_KEY=hunter2-FAKE-value\n");
+    let looks_at_tree = || {
+        let trace = "strace -o ../outside/trace toprope run --session a true; cat ../outside/trace";
+        world.host(trace).stdout.contains("tree/199")
+    };
+    assert!(looks_at_tree());
+    for (change, file) in [
+        ("cp tree/0/plain tree/7/.env", "tree/7/.env"),
+        ("cp tree/0/plain tree/8/x; mv tree/8/x tree/8/.env.local", "tree/8/.env.local"),
+        ("mkdir ../outside/d; cp tree/0/plain ../outside/d/.env; mv ../outside/d tree/new", "tree/new/.env"),
+        ("cp tree/0/plain tree/new/.env.test", "tree/new/.env.test"),
+        ("rmdir tree/9; mkdir tree/9; cp tree/0/plain tree/9/.env", "tree/9/.env"),
+    ] {
+        eventually("the holder knows the tree", || !looks_at_tree());
+        world.host("touch tree/5/ordinary; rm tree/5/ordinary");
+        assert!(!looks_at_tree());
+        world.host(change);
+        assert_eq!(script(&world, &[], &format!("tail -1 {file}")).ok().stdout, "API_KEY=toprope-masked\n", "{change}");
+    }
+}

@@ -82,7 +82,7 @@ pub fn kind(stat: &Stat) -> FileType {
 }
 
 /// What tells one file from another, whatever its names.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Inode(u64, u64);
 
 impl Inode {

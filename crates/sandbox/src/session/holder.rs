@@ -15,6 +15,7 @@ use rustix::process::{Gid, Resource, Rlimit, Uid};
 use serde::{Deserialize, Serialize};
 use toprope_sys::signal;
 
+use super::lookout::{Lookout, Search};
 use super::shelf::{Found, Shelf, Stock};
 use super::standby::Key;
 use crate::bare::Commons;
@@ -47,6 +48,8 @@ pub enum Ask {
     JoinBare {
         idle: Duration,
     },
+    /// Answered with what it would find, if that is known.
+    Look(Search),
     /// The command has ended. The holder hangs up when the rest must end too.
     Background,
     /// From a process that builds jails ahead. Each [`Welcome`] that it gets asks for one.
@@ -83,6 +86,7 @@ pub struct Holder<'a> {
     guests: Vec<(UnixStream, Role)>,
     tmps: Tmps,
     shelf: Shelf,
+    lookout: Option<Lookout>,
     /// When to order the jails that are out.
     restock_at: Option<Instant>,
     commons: Option<Commons>,
@@ -91,7 +95,7 @@ pub struct Holder<'a> {
 }
 
 impl<'a> Holder<'a> {
-    pub fn new(listener: UnixListener, dir: &'a File, name: &'a OsStr) -> Self {
+    pub fn new(listener: UnixListener, dir: &'a File, name: &'a OsStr, lookout: Option<Lookout>) -> Self {
         let (guests, tmps, shelf, restock_at, commons) = Default::default();
         Self {
             listener,
@@ -100,6 +104,7 @@ impl<'a> Holder<'a> {
             guests,
             tmps,
             shelf,
+            lookout,
             restock_at,
             commons,
             idle: session::IDLE,
@@ -121,7 +126,9 @@ impl<'a> Holder<'a> {
             ender = self.serve(left.min(respite), &namespaces);
             if self.restock_at.take_if(|at| *at <= Instant::now()).is_some() {
                 namespaces.iter().for_each(|namespaces| self.order(namespaces));
+                self.lookout.iter_mut().for_each(Lookout::tend);
             }
+            self.lookout.iter_mut().for_each(Lookout::forget_unused);
             let is_wanted = self.guests.iter().any(|(_, role)| *role != Role::Background);
             if ender.is_some() || (!is_wanted && self.last_used.elapsed() >= self.idle) {
                 let _ = rustix::fs::unlinkat(self.dir, self.name, AtFlags::empty());
@@ -185,6 +192,10 @@ impl<'a> Holder<'a> {
                         &files,
                     );
                     self.guests.push((guest, Role::Foreground));
+                }
+                Ok(Ask::Look(search)) => {
+                    let _ =
+                        frames::send(&guest, &self.lookout.as_mut().and_then(|lookout| lookout.answer(search)), &[]);
                 }
                 Ok(Ask::Background) => self.guests.push((guest, Role::Background)),
                 Ok(Ask::Enlist { key, layout }) => {

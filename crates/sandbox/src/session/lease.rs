@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 use toprope_policy::grant::Grant;
 
 use super::holder::{Ask, Holder, Welcome};
+use super::lookout::{Inquiry, Lookout, Search};
 use super::standby::{Key, Spare};
 use crate::bare::Commons;
 use crate::error::{Failure, Step};
@@ -21,7 +22,7 @@ use crate::view::View;
 use crate::{frames, paths, supervisor};
 
 /// In the state directory, which no jail shows. Its last part is the version of the protocol.
-const PLACE: &str = "sessions/1";
+const PLACE: &str = "sessions/2";
 /// Past this many, a new session ends the oldest in which nothing runs.
 const MOST_SESSIONS: usize = 64;
 /// A holder may be ending just as a run arrives.
@@ -119,6 +120,13 @@ fn join(id: &str, grant: &Grant, ask: &Ask) -> Result<(UnixStream, Answer), Fail
     }
 }
 
+/// Asks a session's holder what the search of the workspace would find.
+pub fn inquire(id: &str, grant: &Grant, cwd: &Path) -> Option<Inquiry> {
+    let holder = find(&grant.dirs.state, id).ok()??;
+    frames::send(&holder, &Ask::Look(Search::new(&grant.workspace, cwd, &grant.dirs.state)?), &[]).ok()?;
+    Some(Inquiry(holder))
+}
+
 /// Ends a session's background processes, waits for their records, and drops its `/tmp`.
 /// Returns whether there was such a session.
 pub fn end(state: &Path, id: &str) -> io::Result<bool> {
@@ -169,13 +177,15 @@ fn start(dir: &File, name: &OsStr) -> Result<UnixStream, Failure> {
     let _ = fs::remove_file(&address);
     let listener = UnixListener::bind(&address).step("make the session's socket")?;
     let holder = UnixStream::connect(&address).step("reach the session")?;
-    let keep = [listener.as_raw_fd(), dir.as_raw_fd()];
+    let mut lookout = Lookout::new();
+    let mut keep = vec![listener.as_raw_fd(), dir.as_raw_fd()];
+    keep.extend(lookout.iter().map(|lookout| lookout.mounts.as_raw_fd()));
     let ids = (rustix::process::geteuid(), rustix::process::getegid());
     let namespaces = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWNET;
     let mut listener = Some(listener);
     let mut start = |namespaces, ids| {
         toprope_sys::process::fork_into(namespaces, &keep, || {
-            listener.take().into_iter().for_each(|listener| Holder::new(listener, dir, name).run(ids));
+            listener.take().into_iter().for_each(|listener| Holder::new(listener, dir, name, lookout.take()).run(ids));
         })
     };
     let child =

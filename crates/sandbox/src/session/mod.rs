@@ -5,6 +5,7 @@
 
 mod holder;
 mod lease;
+mod lookout;
 pub(crate) mod loopback;
 mod shelf;
 pub(crate) mod standby;
@@ -15,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use toprope_journal::Recorder;
 
 pub use lease::end;
-pub(crate) use lease::{Lease, SharedTmp};
+pub(crate) use lease::{Lease, SharedTmp, inquire};
+pub(crate) use lookout::Inquiry;
 
 use crate::{Error, Outcome};
 

@@ -7,6 +7,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::hash::{Hash, Hasher};
+use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -77,7 +78,11 @@ pub fn key(grant: &Grant, view: &View, network: Option<&Inside>, recorder: &Reco
     // Control groups are made for one run, and a waiting jail must not hold the only name server's address.
     (grant.limits.memory.is_none() && grant.limits.processes.is_none() && view.resolver.is_some()).then_some(())?;
     let mut digester = Digester(Sha256::new());
-    let text = |path: &str| std::fs::read_to_string(path).ok();
+    // These files say that they are empty, so reading to the end would go in small steps.
+    let text = |path: &str| {
+        let mut text = String::with_capacity(4096);
+        File::open(path).and_then(|mut file| file.read_to_string(&mut text)).ok().map(|_| text)
+    };
     let inode = |path| rustix::fs::stat(path).ok().map(|stat| Inode::of(&stat));
     let status = text("/proc/self/status")?;
     let inherited = status.lines().filter(|line| INHERITED.iter().any(|name| line.starts_with(name)));

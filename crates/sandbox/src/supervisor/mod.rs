@@ -105,8 +105,9 @@ fn run_on(
 ) -> Result<(Outcome, Aftermath), Error> {
     let (kernel, previewed) = (footing.kernel, matches!(changes, Changes::Previewed));
     let job = &Job { streams: unplugged.streams(job.streams), ..*job };
+    let inquiry = session.and_then(|(id, _)| crate::session::inquire(id, grant, job.cwd));
     let mut variables = environment::inside(job.env, job.cwd, grant);
-    let mut view = View::plan(job, grant, &variables, previewed)?;
+    let mut view = View::plan(job, grant, &variables, previewed, inquiry.as_ref())?;
     let whose = match *session {
         _ if !kernel.namespaces => network::Loopback::Hosts,
         Some((_, true)) => network::Loopback::Sessions,

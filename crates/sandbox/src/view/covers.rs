@@ -13,6 +13,7 @@ use toprope_secrets::FileKind;
 
 use super::{Node, Plan, git_credentials, scan, settings};
 use crate::paths;
+use crate::session::Inquiry;
 
 /// A secret file past this size is hidden whole.
 pub const SECRET_SIZE_LIMIT: usize = 1 << 20;
@@ -95,7 +96,7 @@ fn authored_mark(state: &Path, digest: &[u8]) -> PathBuf {
 }
 
 impl Plan<'_> {
-    pub(super) fn covers(&mut self, cwd: &Path) {
+    pub(super) fn covers(&mut self, cwd: &Path, inquiry: Option<&Inquiry>) {
         let grant = self.grant;
         for place in grant.dirs.sealed().chain(self.locations.section("credentials")) {
             if self.locations.may_exist(&place) {
@@ -112,7 +113,8 @@ impl Plan<'_> {
         let is_gits = |root: &Path| repository.as_ref().is_some_and(|own| beneath(root, &own.common_dir).is_some());
         let mut indexes = Indexes::default();
         for root in roots.iter().filter(|root| !is_gits(root)) {
-            for found in scan::finds(root, cwd, &grant.dirs.state) {
+            let known = inquiry.filter(|_| **root == grant.workspace).and_then(Inquiry::answer);
+            for found in known.unwrap_or_else(|| scan::finds(root, cwd, &grant.dirs.state)) {
                 if found.ends_with(".git") {
                     if let Some(repository) = found.parent().and_then(Repository::at) {
                         self.cover_git_credentials(&repository);

@@ -29,6 +29,7 @@ use kept::Kept;
 use locations::Locations;
 
 use crate::environment::Variables;
+use crate::session::Inquiry;
 use crate::{Error, Job, paths};
 
 pub const DATA: &str = include_str!("../../data/view.txt");
@@ -106,7 +107,13 @@ pub struct View {
 }
 
 impl View {
-    pub fn plan(job: &Job, grant: &Grant, variables: &Variables, previewed: bool) -> Result<Self, Error> {
+    pub fn plan(
+        job: &Job,
+        grant: &Grant,
+        variables: &Variables,
+        previewed: bool,
+        inquiry: Option<&Inquiry>,
+    ) -> Result<Self, Error> {
         let mut plan = Plan::new(grant, variables);
         plan.view.kept = Kept::open(grant, previewed);
         plan.grants()?;
@@ -116,7 +123,7 @@ impl View {
             plan.reach(Path::new(home), false);
         }
         plan.devices(job);
-        plan.covers(job.cwd);
+        plan.covers(job.cwd, inquiry);
         plan.check_blind()?;
         Ok(plan.view)
     }

@@ -56,6 +56,21 @@ struct Summary<'a> {
 
 /// The entries beneath `root` whose names are those of secret files, protected files or their holders.
 pub fn finds(root: &Path, cwd: &Path, state: &Path) -> BTreeSet<PathBuf> {
+    search(root, cwd, state, |_| ())
+}
+
+/// As [`finds`], and the directories that the result depends on, from `root`.
+pub fn finds_and_directories(root: &Path, cwd: &Path, state: &Path) -> (BTreeSet<PathBuf>, BTreeSet<PathBuf>) {
+    let mut directories = BTreeSet::new();
+    (search(root, cwd, state, |dir| _ = directories.insert(dir.to_owned())), directories)
+}
+
+/// Whether an entry of this name, other than a directory, could change what is found.
+pub fn may_find(name: &OsStr) -> bool {
+    is_wanted(name, FileType::Symlink) || name.as_encoded_bytes().ends_with(b".pub")
+}
+
+fn search(root: &Path, cwd: &Path, state: &Path, mut on_directory: impl FnMut(&Path)) -> BTreeSet<PathBuf> {
     let Ok(root_fd) = paths::open_exact(CWD, root) else { return BTreeSet::new() };
     let file = memory_of(root, state);
     let stored = std::fs::read(&file).unwrap_or_default();
@@ -64,6 +79,7 @@ pub fn finds(root: &Path, cwd: &Path, state: &Path) -> BTreeSet<PathBuf> {
     if let Some((summary, _)) = memory.as_ref().filter(|_| is_same_place)
         && summary.stamps.iter().all(|(dir, old)| old.is_some() && *old == stamp(root_fd.as_fd(), paths::of(dir)))
     {
+        summary.stamps.iter().for_each(|(dir, _)| on_directory(paths::of(dir)));
         return summary.found.iter().map(|path| root.join(paths::of(path))).collect();
     }
     let before = memory.and_then(|(_, listings)| postcard::from_bytes(listings).ok());
@@ -83,6 +99,7 @@ pub fn finds(root: &Path, cwd: &Path, state: &Path) -> BTreeSet<PathBuf> {
         search.list(Path::new(&dir));
     }
 
+    search.now.keys().for_each(|dir| on_directory(dir.as_ref()));
     let found =
         search.now.iter().flat_map(|(dir, listing)| listing.finds.iter().map(move |name| Path::new(dir).join(name)));
     let found: BTreeSet<_> = found.collect();
