@@ -21,6 +21,7 @@ mod replay;
 mod run;
 mod secret;
 mod session;
+mod skill;
 mod suggest;
 mod trust;
 mod ui;
@@ -81,6 +82,8 @@ enum Command {
     Policy(policy::Args),
     /// Store, list or remove the values of secrets
     Secret(secret::Args),
+    /// Inspect, install, verify and run skills
+    Skill(Box<skill::Args>),
     /// Prepare the guest of the microVM boundary
     Guest(guest::Args),
     /// Accept the workspace's toprope.toml as it is now
@@ -114,6 +117,7 @@ fn main() -> ExitCode {
         Command::Grants(args) => grants::main(args),
         Command::Policy(args) => policy::main(args),
         Command::Secret(args) => secret::main(args),
+        Command::Skill(args) => skill::main(*args),
         Command::Guest(args) => guest::main(args),
         Command::Trust(args) => trust::main(args),
         Command::Completions(args) => manual::completions(args),

@@ -218,7 +218,7 @@ pub(crate) fn permission(
         ("request", json!(excerpt(&request.summary()))),
         ("cwd", json!(cwd)),
         ("pid", json!(std::process::id())),
-        ("actor", json!(request.actor.as_deref().map(excerpt))),
+        ("actor", json!(decision.actor.as_deref().or(request.actor.as_deref()).map(excerpt))),
         ("verdict", json!(decision.verdict)),
         ("rule", json!(decision.rule)),
         ("source", json!(decision.source)),

@@ -29,6 +29,8 @@ pub enum Error {
     Journal(#[from] toprope_journal::Error),
     #[error(transparent)]
     Sandbox(#[from] toprope_sandbox::Error),
+    #[error(transparent)]
+    Skill(#[from] toprope_skills::Error),
     #[error("the policy has no [verify.{name}] table; its contracts are {known:?}")]
     NoSuchContract { name: String, known: Vec<String> },
     #[error("a contract needs the journal to see and roll back changes; remove `journal.enabled = false`")]

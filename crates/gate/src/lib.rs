@@ -28,6 +28,7 @@ pub mod nested;
 mod network;
 pub mod secrets;
 mod setup;
+pub mod skills;
 mod store;
 mod text;
 mod ticket;

@@ -107,7 +107,7 @@ impl Gate {
     /// Uses a ticket up. Call it just before acting: it decides the request again, and any change voids the ticket.
     pub fn redeem(&mut self, ticket: Ticket) -> Result<Authorized, Refusal> {
         self.refresh()?;
-        let Ticket { request, decision, target, holder, call, log } = ticket;
+        let Ticket { mut request, decision, target, holder, call, log } = ticket;
         let now = self.judge(&request);
         let same_effects = now
             .effects
@@ -124,7 +124,7 @@ impl Gate {
             _ if !same_effects || now.grant != decision.grant => "its paths or origins have changed",
             _ if !now.approvals.iter().all(was_approved) => "it needs an approval that it does not have",
             Some(scope) => {
-                let grant = self.policy.grant(scope, request.actor.as_deref());
+                let grant = self.grant_as(&now, scope, &mut request);
                 return Ok(Authorized {
                     launch: target.map(|(launch, _)| launch),
                     grant,

@@ -165,6 +165,9 @@ pub struct Decision {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
     pub mode: Mode,
+    /// The skill that it runs as, whoever asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub actor: Option<String>,
     pub effects: Vec<Effect>,
     /// Empty unless the verdict is `ask`.
     pub approvals: Vec<Approval>,
@@ -183,8 +186,20 @@ impl Decision {
 
     /// The denial of something that could not be judged.
     pub fn invalid(mode: Mode, reason: String) -> Self {
-        let (effects, approvals, ignored) = Default::default();
+        let (actor, effects, approvals, ignored) = Default::default();
         let (verdict, rule) = (Verdict::Deny, "invalid".into());
-        Self { verdict, rule, source: None, reason, remedy: None, mode, effects, approvals, grant: None, ignored }
+        Self {
+            verdict,
+            rule,
+            source: None,
+            reason,
+            remedy: None,
+            mode,
+            actor,
+            effects,
+            approvals,
+            grant: None,
+            ignored,
+        }
     }
 }

@@ -18,6 +18,7 @@ pub mod request;
 mod rule;
 pub mod tool;
 
+pub use config::SkillGrant;
 pub use config::{AgentLimits, AgentRule};
 pub use config::{
     BoundaryOverrides, Contract, Example, Forbidden, JournalTable, Layer, NetworkOverrides, OverrideError, Overrides,

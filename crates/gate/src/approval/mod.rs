@@ -85,7 +85,7 @@ pub struct Question {
 impl Question {
     pub(crate) fn new(request: &Request, workspace: &Path, cwd: &Path, decision: &Decision) -> Self {
         Self {
-            actor: request.actor.clone(),
+            actor: decision.actor.clone().or_else(|| request.actor.clone()),
             session: request.ids.session.clone(),
             workspace: workspace.to_owned(),
             cwd: cwd.to_owned(),

@@ -115,6 +115,11 @@ impl Gate {
         // An agent draws on its terminal, so nobody is asked there.
         let asking = Execution { foreground: foreground && lodger.is_none(), ..execution };
         let mut supply = Supply::prepare(self, authorized, launch, &asking)?;
+        let skill = crate::skills::is_skill(authorized.request.actor.as_deref());
+        // A cache beside a skill's scripts would count as drift.
+        skill.iter().for_each(|_| supply.set("PYTHONDONTWRITEBYTECODE", "1"));
+        let told =
+            |refusal: &toprope_sandbox::Refusal, dry_run| crate::skills::with_remedy(told(refusal, dry_run), skill);
         lodger.iter().flat_map(|lodger| &lodger.variables).for_each(|(name, value)| supply.set(name, value));
         let fixtures = lodger.map(|lodger| (lodger.fixtures)(&supply.env)).unwrap_or_default();
         let guest = self.guest.as_ref().map(|guest| (guest, guest.variables(&mut supply, &authorized.grant)));

@@ -122,6 +122,7 @@ impl Display for Policy {
             writeln!(f, "\n[plan]\ndirectory = {}  # {}", toml_string(directory.display()), self.plans.by)?;
         }
         self.write_boundary(f)?;
+        self.write_skills(f)?;
         self.write_limits(f)?;
         self.write_undo(f)
     }

@@ -15,6 +15,7 @@ use super::host_command::HostCommandTable;
 use super::network::HttpTable;
 use super::reveal::RevealTable;
 use super::secret::SecretTable;
+use super::skills::SkillsTable;
 use super::trust::TrustTable;
 use super::undo::{ContractTable, JournalTable};
 use crate::access::Reach;
@@ -54,6 +55,7 @@ pub struct PolicyFile {
     pub environment: Environment,
     pub limits: LimitsTable,
     pub boundary: BoundaryTable,
+    pub skills: SkillsTable,
     pub plan: Plan,
     #[schemars(with = "Option<JournalTable>")]
     pub journal: Option<Spanned<JournalTable>>,

@@ -114,6 +114,7 @@ impl Merge<'_> {
         }
         self.policy.limits = self.policy.limits.tightened(file.limits.into());
         self.boundary(file.boundary)?;
+        self.skills(file.skills)?;
         if let Some(directory) = file.plan.directory {
             let (path, place) = (self.path(&directory)?, self.place(&directory));
             let managed_plan =

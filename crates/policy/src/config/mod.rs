@@ -13,6 +13,7 @@ mod network;
 mod pilotdeck;
 mod reveal;
 mod secret;
+mod skills;
 mod trust;
 mod undo;
 
@@ -29,6 +30,7 @@ pub(crate) use git::Authorization;
 pub use layer::Layer;
 pub use network::NetworkOverrides;
 pub use secret::secret_name;
+pub use skills::SkillGrant;
 pub use trust::{POLICY_NAMESPACE, signed_text};
 pub use undo::{Contract, JournalTable};
 
@@ -153,6 +155,7 @@ pub struct Policy {
     pub(crate) env: Vec<Setting<String>>,
     pub(crate) limits: Limits,
     pub(crate) boundary: boundary::Settings,
+    skills: skills::Settings,
     pub(crate) dry_run: bool,
     pub(crate) plans: Setting<Option<PathBuf>>,
     /// Policy files and directories, resolved. No action may change them.
@@ -196,6 +199,7 @@ impl Policy {
             env: Vec::new(),
             limits: Limits::default(),
             boundary: Default::default(),
+            skills: Default::default(),
             dry_run: false,
             guarded: Vec::new(),
             layers: Vec::new(),

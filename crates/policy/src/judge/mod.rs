@@ -217,6 +217,7 @@ impl<'a> Judge<'a> {
             reason,
             remedy,
             mode: self.mode(),
+            actor: None,
             effects: Vec::with_capacity(self.findings.len()),
             approvals: Vec::new(),
             grant: (verdict != Verdict::Deny).then(|| self.scope(verdict)),
