@@ -16,6 +16,9 @@ use crate::hosts::tools::Proposal;
 use crate::hosts::{CALL_TIMEOUT, Host};
 use crate::output::Failure;
 
+/// An ask must end, and be left for `toprope approve`, before the hook's own time does.
+const LONGEST_WAIT: std::time::Duration = std::time::Duration::from_secs(90);
+
 /// The console, for which the hook may take longer.
 struct Patient<'a>(Console, &'a Watchdog);
 
@@ -103,7 +106,8 @@ impl Hook {
                 return Ok(gate.admit(request, Asking::Agent { attended })?);
             }
         }
-        let mut console = Console::attended(&self.dirs.state).map(|console| Patient(console, &self.watchdog));
+        let mut console =
+            Console::attended(&self.dirs.state).map(|console| Patient(console.within(LONGEST_WAIT), &self.watchdog));
         Ok(gate.admit(request, Asking::Approver(console.as_mut().map(|console| console as _)))?)
     }
 

@@ -247,3 +247,20 @@ fn claude_loads_no_typed_skill_that_is_denied() {
         assert_eq!(json!(stage.log("heard")).to_string().contains("own words"), is_loaded);
     }
 }
+
+/// Most of Codex's models call tools from a script.
+#[test]
+fn codex_in_code_mode_is_hooked_call_by_call() {
+    let stage = hooked(Client::Codex);
+    let config = stage.world.home.join(".codex/config.toml");
+    stage.world.write(&config, stage.world.read(&config).replace("model = 'gpt-5.5'\n", ""));
+    let script = r#"
+        text(await tools.exec_command({cmd: "echo in the $TOPROPE_SANDBOX", tty: true}));
+        await tools.apply_patch("*** Begin Patch\n*** Add File: made\n+x\n*** End Patch\n");
+        await tools.exec_command({cmd: "touch ../outside/asked"});"#;
+    let told = stage.turn(&[call("exec", script.into())]);
+    holds(&told[0], &["in the jail", "toprope approve"]);
+    assert!(stage.world.exists("made") && !stage.world.exists("../outside/asked"));
+    stage.world.toprope(&["undo", "--turn"]).finish().ok();
+    assert!(!stage.world.exists("made"));
+}

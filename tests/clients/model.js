@@ -58,7 +58,7 @@ const append = (file, value) => fs.appendFileSync(file, JSON.stringify(value) + 
 
 function next(request, body) {
   const items = body.messages ?? body.input ?? body.contents;
-  const tools = body.tools.flatMap((tool) => tool.functionDeclarations ?? tool).map((tool) => tool.name ?? tool.function?.name ?? tool.type);
+  const tools = (body.tools ?? []).flatMap((tool) => tool.functionDeclarations ?? tool).map((tool) => tool.name ?? tool.function?.name ?? tool.type);
   append('heard.jsonl', { said: items.slice(items.findLastIndex(isOurs) + 1), headers: request.headers, tools });
   const [step, ...rest] = JSON.parse(fs.readFileSync('script.json', 'utf8'));
   fs.writeFileSync('script.json', JSON.stringify(rest));
@@ -76,7 +76,7 @@ const server = http.createServer(async (request, response) => {
   const body = JSON.parse(text);
   // Codex's interface also asks for a title, in a request that offers a tool.
   const isAside = request.headers['x-codex-turn-metadata']?.includes('thread_title');
-  const step = (body.tools?.length && !isAside && next(request, body)) || { text: 'done' };
+  const step = ((body.tools?.length || protocol === responses) && !isAside && next(request, body)) || { text: 'done' };
   response.writeHead(200, { 'content-type': 'text/event-stream' }).end(protocol(step, ++serial, body));
 });
 server.listen(Number(process.argv[2]), '127.0.0.1', () => console.log('ready'));

@@ -105,12 +105,13 @@ fn an_ask_waits_at_an_open_console() {
 fn after_untrusted_content_an_allowed_publish_is_asked() {
     let rules =
         "rules.allow = ['Bash(npm publish:*)', 'mcp__web', 'Bash(curl:*)']\nnetwork.allow = ['https://a.example.test']";
-    let readings: [fn(&Agent); 4] = [
+    let readings: [fn(&Agent); 5] = [
         |agent| drop(agent.before("WebFetch", json!({"url": "https://a.example.test/"})).is("allow", "")),
         |agent| agent.after(&agent.before("WebSearch", json!({"query": "q"})).is("ask", "")),
         |agent| agent.after(&agent.before("mcp__web__get", json!({})).is("allow", "")),
         // The line names the page, and that is enough: nothing connects.
         |agent| drop(agent.run("true || curl https://a.example.test/").ok()),
+        |agent| drop(agent.bash(agent.shell("true || gh issue view 3").is("ask", "").command())),
     ];
     for reading in readings {
         let mut agent = Agent::new("claude");
@@ -173,4 +174,24 @@ fn a_search_that_could_meet_a_secret_is_made_in_the_jail() {
     search(json!({"pattern": "=FAKE", "path": "deploy/.env"})).is("ask", "secrets");
     agent.policy("rules.deny = ['Read(./src/a.ts)']");
     assert!(!search(json!({"pattern": "API_KEY", "path": "src"})).is("deny", "sandbox").reason.contains("read here"));
+}
+
+#[test]
+fn the_read_tool_is_kept_from_all_that_a_command_finds_masked() {
+    let agent = Agent::new("claude");
+    let world = &agent.world;
+    let read = |path: &str| agent.before("Read", json!({"file_path": path}));
+    world.write(".env", "API_KEY=sample\n");
+    world.host("git add .env");
+    read(".env").is("allow", "");
+    read(".git/config").is("allow", "");
+    // Git has the name, which any command could bring about, and not these bytes.
+    world.write(".env", "API_KEY=FAKE-1\n");
+    world.write("deploy", "-----BEGIN OPENSSH PRIVATE KEY-----\nFAKE\n-----END OPENSSH PRIVATE KEY-----\n");
+    world.write("deploy.pub", "ssh-ed25519 FAKE\n");
+    world.host("git remote add origin https://me:FAKE-1@code.example.test/a.git");
+    for path in [".env", "deploy", ".git/config"] {
+        assert!(!agent.run(&format!("cat {path}")).ok().stdout.contains("FAKE"));
+        read(path).is("ask", "secrets");
+    }
 }
