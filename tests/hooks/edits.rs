@@ -93,3 +93,14 @@ fn a_failed_contract_sends_the_agent_back_three_times_and_keeps_its_work() {
     agent.run("rm stray").ok();
     assert!(agent.send("Stop", &().into()).is_null());
 }
+
+#[test]
+fn an_env_file_of_the_agents_own_is_not_masked_and_the_users_stays_masked() {
+    let agent = Agent::new("claude");
+    edit(&agent, ".env.test", "API_KEY=made-up\n");
+    assert_eq!(agent.run("cat .env.test").stdout, "API_KEY=made-up\n");
+    agent.before("Read", json!({"file_path": ".env.test"})).is("allow", "");
+    agent.world.write(".env", "API_KEY=FAKE-1\n");
+    edit(&agent, ".env", "API_KEY=FAKE-1\nPORT=1\n");
+    assert!(!agent.run("cat .env").ok().stdout.contains("FAKE-1"));
+}

@@ -46,6 +46,7 @@ pub use refusal::Refusal;
 pub use surroundings::{Shown, Surroundings};
 pub use view::Fixture;
 pub use view::scan::finds;
+pub use view::{is_masked, remember_authored};
 
 /// A command to run in the jail.
 #[derive(Debug, Clone, Copy)]

@@ -4,11 +4,14 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 use toprope_audit::{Call, Fields, Log, Record, Status, Timestamp, Tool};
 use toprope_journal::{Parked, Summary};
 use toprope_policy::Request;
 use toprope_policy::grant::{Rights, beneath};
+use toprope_policy::host::Host;
 use toprope_policy::request::Ids;
+use toprope_secrets::FileKind;
 
 use super::turns::TURN;
 use super::{Admission, Conversation, Prompted, files};
@@ -23,6 +26,8 @@ struct OpenCall {
     started: Timestamp,
     prompted: bool,
     saved: Option<Parked>,
+    /// Files with the names of secret files, in which it can leave only what the model knows.
+    authors: Vec<PathBuf>,
 }
 
 /// When calls that never reported back are dealt with.
@@ -48,6 +53,7 @@ impl Gate {
             started: Timestamp::now(),
             prompted: admission.prompt.is_some(),
             saved: self.save(admission)?,
+            authors: self.authors(admission),
         };
         for path in conversation.slots(key) {
             if files::leave(&path, &open)? {
@@ -55,6 +61,15 @@ impl Gate {
             }
         }
         Ok(())
+    }
+
+    fn authors(&self, admission: &Admission) -> Vec<PathBuf> {
+        let granted = || admission.decision.grant.iter().flat_map(|scope| &scope.paths);
+        let changed = granted().filter(|granted| granted.rights.intersects(Rights::CHANGE));
+        let mut named: Vec<_> = changed.map(|granted| granted.path.clone()).collect();
+        named.retain(|path| path.file_name().and_then(FileKind::of).is_some() && path.to_str().is_some());
+        let is_secret = |path: &Path| path.exists() && self.machine.is_secret_file(path);
+        if named.is_empty() || granted().any(|granted| is_secret(&granted.path)) { Vec::new() } else { named }
     }
 
     fn save(&self, Admission { request, call, decision, .. }: &Admission) -> Result<Option<Parked>, Error> {
@@ -86,6 +101,10 @@ impl Gate {
         let found = conversation.slots(key).take(ALIKE).find_map(|path| files::take::<OpenCall>(&path).transpose());
         let Some(open) = found.transpose()? else { return Ok(()) };
         let changes = open.saved.map(|parked| self.journal()?.seal_parked(parked, true)).transpose();
+        for content in open.authors.iter().filter(|_| !failed).flat_map(|path| crate::files::read(path)) {
+            // A mark that is missing only gets a file masked that need not be.
+            let _ = toprope_sandbox::remember_authored(&self.policy.dirs().state, &Sha256::digest(content));
+        }
         if open.prompted {
             let Call { session_id, turn_id, tool_call_id, .. } = open.call.clone();
             request.ids = Ids { session: Some(session_id), turn: Some(turn_id), call: Some(tool_call_id) };

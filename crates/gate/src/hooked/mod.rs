@@ -144,9 +144,7 @@ impl Gate {
         };
         let mut hidden =
             rules.iter().filter(|rule| rule.removes.contains(Rights::READ)).map(|rule| rule.pattern.base());
-        let is_secret = |path: &PathBuf| {
-            path.with_added_extension("pub").is_file() || (path.is_file() && self.machine.is_secret_file(path))
-        };
+        let is_secret = |path: &PathBuf| path.is_file() && self.machine.is_secret_file(path);
         dir.is_dir()
             && (hidden.any(|base| beneath(base, &dir).or(beneath(&dir, base)).is_some())
                 || toprope_sandbox::finds(&dir, &dir, &dirs.state).iter().any(is_secret))

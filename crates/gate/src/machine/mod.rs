@@ -12,12 +12,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use toprope_git::Repository;
 use toprope_policy::access::HostCommand;
-use toprope_policy::grant::{Grant, PathPattern, UserDirs, beneath};
+use toprope_policy::grant::{Grant, PathPattern, UserDirs};
 use toprope_policy::host::{Ambient, Host, Pin, Program, Resolved, Signer};
 use toprope_sandbox::{Shown, Surroundings};
-use toprope_secrets::FileKind;
 
 pub(crate) use self::outside::Asked;
 pub(crate) use self::programs::SearchPath;
@@ -141,12 +139,6 @@ impl Host for Machine {
     }
 
     fn is_secret_file(&self, path: &Path) -> bool {
-        let Some(kind) = path.file_name().and_then(FileKind::of) else { return false };
-        let tracked = || {
-            let repository = Repository::discover(path.parent()?)?;
-            Some(repository.index().ok()?.tracks(beneath(path, &repository.work_tree)?))
-        };
-        tracked() != Some(true)
-            && files::read(path).map_or(true, |content| toprope_secrets::mask(kind, &content).is_some())
+        toprope_sandbox::is_masked(path, &self.dirs.state)
     }
 }

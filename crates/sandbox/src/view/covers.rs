@@ -91,6 +91,38 @@ pub fn remember_authored(state: &Path, digest: &[u8]) -> std::io::Result<()> {
     std::fs::write(authored_mark(state, digest), "")
 }
 
+/// Whether a command would find something of this file masked. The path is resolved, and nothing is written.
+pub fn is_masked(path: &Path, state: &Path) -> bool {
+    let repository = || Repository::discover(path.parent()?);
+    if path.ends_with("config") && repository().is_some_and(|own| own.common_dir.join("config") == path) {
+        let entries = toprope_git::file::read(path, config::SIZE_LIMIT).ok().and_then(|text| config::parse(&text).ok());
+        return entries.is_some_and(|entries| git_credentials::without(&entries).is_some());
+    }
+    let Some(kind) = kind_of(path) else { return false };
+    let content = match toprope_git::file::read(path, SECRET_SIZE_LIMIT) {
+        Ok(content) => content,
+        Err(error) => return !is_data(kind, &error),
+    };
+    let is_in_git = || {
+        let own = repository()?;
+        Some(own.index().ok()?.holds(beneath(path, &own.work_tree)?, &content))
+    };
+    toprope_secrets::mask(kind, &content).is_some()
+        && !authored_mark(state, &Sha256::digest(&content)).exists()
+        && is_in_git() != Some(true)
+}
+
+/// A private key may have any name, but ssh-keygen leaves the public one beside it.
+fn kind_of(path: &Path) -> Option<FileKind> {
+    let paired = || path.with_added_extension("pub").is_file().then_some(FileKind::PossibleKey);
+    path.file_name().and_then(FileKind::of).or_else(paired)
+}
+
+/// No key is too large to read, and these names are also those of data, such as `id_map.csv`.
+fn is_data(kind: FileKind, error: &std::io::Error) -> bool {
+    error.kind() == ErrorKind::InvalidData && matches!(kind, FileKind::PossibleKey | FileKind::PossibleJson)
+}
+
 fn authored_mark(state: &Path, digest: &[u8]) -> PathBuf {
     state.join("authored").join(hex::encode(digest))
 }
@@ -169,8 +201,7 @@ impl Plan<'_> {
 
     /// Covers the file that `path` leads to, if its name and content are those of a secret file.
     pub(super) fn cover_secret(&mut self, path: &Path, indexes: &mut Indexes) {
-        let paired = || path.with_added_extension("pub").is_file().then_some(FileKind::PossibleKey);
-        let Some(kind) = path.file_name().and_then(FileKind::of).or_else(paired) else { return };
+        let Some(kind) = kind_of(path) else { return };
         let Some(real) = path.canonicalize().ok().filter(|real| self.view.shows(real)) else { return };
         // Password managers serve an env file through a pipe, so that it is never on the disk.
         let is_served = kind == FileKind::Env && real.metadata().is_ok_and(|file| file.file_type().is_fifo());
@@ -194,13 +225,7 @@ impl Plan<'_> {
                 !authored_mark(&self.grant.dirs.state, &Sha256::digest(&content)).exists()
                     && !indexes.hold(&real, &content, &self.grant.dirs.state)
             }),
-            // No key is that large, and these names are also those of data, such as `id_map.csv`.
-            Some(Err(error))
-                if error.kind() == ErrorKind::InvalidData
-                    && matches!(kind, FileKind::PossibleKey | FileKind::PossibleJson) =>
-            {
-                None
-            }
+            Some(Err(error)) if is_data(kind, &error) => None,
             Some(Err(_)) => Some(Cover::Hidden),
         };
         if let Some(cover) = cover {

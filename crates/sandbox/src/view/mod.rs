@@ -23,7 +23,7 @@ use toprope_policy::grant::{Grant, Rights, beneath};
 use toprope_policy::list;
 use toprope_secrets::FileKind;
 
-pub use covers::{Cover, SECRET_SIZE_LIMIT, remember_authored};
+pub use covers::{Cover, SECRET_SIZE_LIMIT, is_masked, remember_authored};
 pub use fixtures::Fixture;
 use kept::Kept;
 use locations::Locations;
