@@ -3,6 +3,7 @@
 mod agent;
 mod approvals;
 mod audit;
+mod call;
 mod check;
 mod doctor;
 mod export;
@@ -14,6 +15,7 @@ mod hosts;
 mod init;
 mod log;
 mod manual;
+mod mcp;
 mod options;
 mod output;
 mod policy;
@@ -58,6 +60,10 @@ enum Command {
     Agent(agent::Args),
     /// End a session: its background processes, its loopback and its /tmp
     Session(session::Args),
+    /// Run a typed tool of the policy, or list them
+    Call(Box<call::Args>),
+    /// Put a gateway in front of an MCP server, or serve toprope's own tools
+    Mcp(Box<mcp::Args>),
     /// Show what a run, a turn or a session changed
     Diff(undo::diff::Args),
     /// Take back what a run, a turn or a session changed
@@ -105,6 +111,8 @@ fn main() -> ExitCode {
         Command::Check(args) => check::main(*args),
         Command::Agent(args) => agent::main(args),
         Command::Session(args) => session::main(args),
+        Command::Call(args) => call::main(*args),
+        Command::Mcp(args) => mcp::main(*args),
         Command::Diff(args) => undo::diff::main(args),
         Command::Undo(args) => undo::revert::main(args),
         Command::Verify(args) => undo::verify::main(args),

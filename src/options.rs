@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use toprope_gate::nested::Form;
 use toprope_gate::policy::origin::OriginPattern;
-use toprope_gate::policy::request::SIZE_LIMIT;
+use toprope_gate::policy::request::{Ids, SIZE_LIMIT};
 use toprope_gate::policy::{Boundary, NetworkOverrides, Overrides, secret_name, variable_name};
 use toprope_gate::{Mode, Options, Request};
 
@@ -35,9 +35,9 @@ impl PolicyArgs {
     }
 }
 
-// A request and its circumstances, as `run` and `check` take them.
+// A request's circumstances: who makes it, and what the person who typed the command grants it.
 #[derive(clap::Args)]
-pub struct RequestArgs {
+pub struct GrantArgs {
     #[command(flatten)]
     policy: PolicyArgs,
     /// Let the command read this path
@@ -79,6 +79,13 @@ pub struct RequestArgs {
     /// The tool call, for the audit log
     #[arg(long, value_name = "ID")]
     call: Option<String>,
+}
+
+// A request and its circumstances, as `run` and `check` take them.
+#[derive(clap::Args)]
+pub struct RequestArgs {
+    #[command(flatten)]
+    grant: GrantArgs,
     /// A shell line
     #[arg(short = 'c', long, value_name = "LINE", group = "form", allow_hyphen_values = true)]
     command: Option<String>,
@@ -90,7 +97,7 @@ pub struct RequestArgs {
     argv: Vec<OsString>,
 }
 
-impl RequestArgs {
+impl GrantArgs {
     pub fn options(&self) -> Options {
         let mut options = self.policy.options();
         let Overrides { read, write, env, .. } = &mut options.overrides;
@@ -104,6 +111,33 @@ impl RequestArgs {
             publish: self.publish.clone(),
         };
         options
+    }
+
+    /// Puts the actor and the ids from the options in place of the request's own.
+    pub fn stamp(&self, mut request: Request) -> Request {
+        let Request { actor, ids, .. } = &mut request;
+        let pairs = [
+            (actor, &self.actor),
+            (&mut ids.session, &self.session),
+            (&mut ids.turn, &self.turn),
+            (&mut ids.call, &self.call),
+        ];
+        pairs.into_iter().filter(|(_, given)| given.is_some()).for_each(|(own, given)| own.clone_from(given));
+        request
+    }
+
+    pub fn actor(&self) -> Option<&str> {
+        self.actor.as_deref()
+    }
+
+    pub fn ids(&self) -> Ids {
+        Ids { session: self.session.clone(), turn: self.turn.clone(), call: self.call.clone() }
+    }
+}
+
+impl RequestArgs {
+    pub fn options(&self) -> Options {
+        self.grant.options()
     }
 
     /// The request, in whichever of its three forms was given.
@@ -124,17 +158,12 @@ impl RequestArgs {
         Ok(self.stamp(request))
     }
 
-    /// Puts the actor and the ids from the options in place of the request's own.
-    pub fn stamp(&self, mut request: Request) -> Request {
-        let Request { actor, ids, .. } = &mut request;
-        let pairs = [
-            (actor, &self.actor),
-            (&mut ids.session, &self.session),
-            (&mut ids.turn, &self.turn),
-            (&mut ids.call, &self.call),
-        ];
-        pairs.into_iter().filter(|(_, given)| given.is_some()).for_each(|(own, given)| own.clone_from(given));
-        request
+    pub fn stamp(&self, request: Request) -> Request {
+        self.grant.stamp(request)
+    }
+
+    pub fn is_structured(&self) -> bool {
+        self.request.is_some()
     }
 }
 

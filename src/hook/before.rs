@@ -79,6 +79,9 @@ impl Hook {
         if let Some(results) = super::search::in_place_of(&mut gate, &request)? {
             return Ok(Reply::Deny(results));
         }
+        if gate.hand_over(&request)? {
+            return Ok(Reply::Allow(pinned));
+        }
         // An allow would skip the agent's own questions, such as whether a plan is good.
         let is_agents_affair = is_conversational(request.tool_name());
         let key = self.key(&request);

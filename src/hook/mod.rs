@@ -119,11 +119,11 @@ impl Hook {
         let mut request = self.host.proposal(&self.event, &self.root, &self.dirs.home)?.request;
         // A command's outcome is its launcher's to record.
         let Action::Tool { name, .. } = &request.action else { return Ok(()) };
-        let open_world = name.starts_with("mcp__").then(|| name.clone());
+        let name = name.clone();
         request.actor = Some(self.host.name().into());
         let mut gate = self.setting().open()?;
         let ended = gate.end_call(&self.conversation, &self.key(&request), request, self.event.has_failed());
-        open_world.into_iter().try_for_each(|tool| gate.mark_influenced(&self.event.session_id, &tool))?;
+        gate.note_result(&self.event.session_id, &name)?;
         Ok(ended?)
     }
 

@@ -2,6 +2,7 @@
 
 mod change;
 mod offers;
+mod servers;
 mod survey;
 
 use std::path::{Path, PathBuf};
@@ -75,7 +76,15 @@ pub fn main(args: Args) -> Outcome {
         (false, false, false) => format!("Set up: {titles}."),
     })?;
     if args.remove {
+        if !args.managed {
+            let gate = Gate::open(Options::default()).ok();
+            servers::remove(&hosts, &home, gate.as_ref().map(|gate| gate.policy().workspace()), args.dry_run)?;
+        }
         return Ok(ExitCode::SUCCESS);
+    }
+    if !args.managed {
+        let workspace = gate.as_ref().map(|gate| gate.policy().workspace());
+        servers::offer(&hosts, &user_dirs()?, workspace, &binary, (args.yes, args.dry_run))?;
     }
     if let Some(mut gate) = gate.filter(|_| !args.managed) {
         offers::make(&mut gate, args.yes, args.dry_run)?;

@@ -66,8 +66,11 @@ fn parse(path: &Path, text: &Option<String>) -> Result<DocumentMut, Failure> {
 
 fn ask(offer: &Offer) -> io::Result<bool> {
     // What a repository's files name is taken only on a plain yes.
-    let is_default = offer.is_own;
-    write!(io::stdout(), "  {}? [{}] ", escaped(&offer.what), if is_default { "Y/n" } else { "y/N" })?;
+    confirm(&offer.what, offer.is_own)
+}
+
+pub fn confirm(what: &str, is_default: bool) -> io::Result<bool> {
+    write!(io::stdout(), "  {}? [{}] ", escaped(what), if is_default { "Y/n" } else { "y/N" })?;
     io::stdout().flush()?;
     let mut answer = String::new();
     let has_answered = io::stdin().lock().read_line(&mut answer)? > 0;

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 
 use rustix::process::Signal;
 use toprope_gate::approval::anyone;
+use toprope_gate::policy::request::Attempt;
 use toprope_gate::{Ending, Execution, Gate, Joining, Refusal, Report, Request};
 
 use crate::options::RequestArgs;
@@ -45,9 +46,20 @@ pub fn main(args: Args) -> Outcome {
     // A contract needs the journal, which sees nothing of an uncontained command.
     let wanted = &mut options.overrides.boundary.wanted;
     *wanted = args.verify.as_ref().map(|_| toprope_gate::policy::Boundary::Jail).max(*wanted);
-    let request = args.request.request()?;
+    let mut request = args.request.request()?;
     let file = args.report.as_deref().map(ReportFile::prepare).transpose()?;
     let mut gate = Gate::open(options)?;
+    if args.request.is_structured() {
+        request.attempt = Attempt::Guarded;
+    }
+    if !args.dry_run && (request.idempotency_key.is_some() || gate.policy().typed_tool(request.tool_name()).is_some()) {
+        let output = crate::call::perform(&mut gate, request, args.verify.as_deref(), true);
+        file.into_iter().for_each(|file| match &output {
+            Ok(output) => file.write(&output.report),
+            Err(refusal) => file.write(&Report::refused(refusal, false)),
+        });
+        return Ok(output?.exit_status.into());
+    }
     let terms = args.verify.map(|name| gate.contract(&name)).transpose()?;
     let actor = request.actor.clone();
     // What outlives a verified run could change files after the verdict.

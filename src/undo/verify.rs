@@ -52,16 +52,8 @@ pub fn with_checks<T>(actor: Option<String>, verify: impl FnOnce(Checks) -> T) -
 
 /// Says which clauses failed and what was rolled back. It says nothing of a contract that holds.
 pub fn say_failure(gate: &Gate, verification: &Verification) {
-    let Verification { contract, breaches, errors, rollback, dropped, undone, unsaved, external, .. } = verification;
-    for why in breaches.iter().map(ToString::to_string).chain(errors.iter().cloned()) {
-        say(format_args!("contract {contract} failed: {why}"));
-    }
-    if let Some(id) = rollback {
-        say(format_args!("rolled the changes back; `toprope undo {id}` brings them back"));
-    }
-    if !dropped.is_empty() {
-        say(format_args!("dropped the held changes too: {}", dropped.join(", ")));
-    }
+    let Verification { undone, unsaved, external, .. } = verification;
+    verification.lines().iter().for_each(say);
     say_leftovers(gate, undone);
     say_uncovered(gate, unsaved.iter().map(|dir| &**dir), external.iter().map(|effect| &**effect));
 }

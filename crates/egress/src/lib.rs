@@ -17,7 +17,7 @@ mod upstream;
 pub use access::{Access, Denial, Event, Header, Pass, Request, Secret, Stage, Terms, Warden};
 pub use address::parse_host;
 pub use http::Poster;
-pub use proxy::{Destination, Proxy, Setup};
+pub use proxy::{Destination, Line, Proxy, Setup};
 pub use upstream::loopback_proxy_ports;
 
 /// The caller's environment.

@@ -1,5 +1,7 @@
 //! The proxy's thread, and the listeners that it serves.
 
+mod line;
+
 use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -12,6 +14,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Semaphore, mpsc, watch};
 use url::Host;
 
+pub use self::line::Line;
 use crate::context::Context;
 use crate::meter::Meter;
 use crate::trust::Authority;

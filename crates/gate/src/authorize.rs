@@ -97,11 +97,7 @@ impl Gate {
     ) -> Result<Ticket, Refusal> {
         request.validate()?;
         self.refresh()?;
-        let id = request.ids.call.get_or_insert_with(fresh_id).clone();
-        // A request with no ids is a session and a turn of its own.
-        let own = |given: &Option<String>| given.clone().unwrap_or_else(|| id.clone());
-        let (session_id, turn_id) = (own(&request.ids.session), own(&request.ids.turn));
-        let call = Call { session_id, turn_id, tool_call_id: id, tool_name: request.tool_name().to_owned() };
+        let call = call_of(&mut request);
         let log = Log::open(&self.policy.dirs().state).map_err(Error::from)?;
 
         let decision = self.judge(&request);
@@ -169,11 +165,26 @@ impl Gate {
             _ => None,
         };
         match request.ids.session.as_ref().zip(request.influenced_by.first().map(String::as_str).or(fetched)) {
-            Some((session, source)) if self.grants.session(request).influence.is_none() => {
-                self.mark_influenced(session, source)
-            }
-            _ => Ok(()),
+            Some((session, source)) => self.note_source(session, source),
+            None => Ok(()),
         }
+    }
+
+    /// Marks a session, unless its mark covers this source already.
+    pub(crate) fn note_source(&mut self, session: &str, source: &str) -> Result<(), Error> {
+        if self.grants.is_news(session, source) { self.mark_influenced(session, source) } else { Ok(()) }
+    }
+
+    /// Writes the `permission` record of a request that gets no ticket.
+    pub(crate) fn record_only(
+        &self,
+        request: &Request,
+        decision: &Decision,
+        refusal: Option<&Refusal>,
+    ) -> Result<(), Error> {
+        let (log, call) = (Log::open(&self.policy.dirs().state)?, call_of(&mut request.clone()));
+        let cwd = self.directory(request);
+        record(&log, &call, request, decision, &cwd.to_string_lossy(), refusal.map_or(Ok(None), Err))
     }
 
     /// Notes that a session has read untrusted content. From then on it is asked about what undo cannot cover.
@@ -181,6 +192,14 @@ impl Gate {
         Ledger::mark_influenced(&self.policy.dirs().state, session, excerpt(source))?;
         self.refresh()
     }
+}
+
+/// Gives a request a call id if it has none. One with no other ids is a session and a turn of its own.
+fn call_of(request: &mut Request) -> Call {
+    let id = request.ids.call.get_or_insert_with(fresh_id).clone();
+    let own = |given: &Option<String>| given.clone().unwrap_or_else(|| id.clone());
+    let (session_id, turn_id) = (own(&request.ids.session), own(&request.ids.turn));
+    Call { session_id, turn_id, tool_call_id: id, tool_name: request.tool_name().to_owned() }
 }
 
 /// Writes the `permission` record of an outcome.

@@ -123,6 +123,10 @@ impl Gate {
     }
 
     fn directory_from(&self, request: &Request, base: &Path) -> PathBuf {
+        // A typed tool's paths must mean the same wherever it is called from.
+        if matches!(&request.action, crate::Action::Tool { name, .. } if self.policy.typed_tool(name).is_some()) {
+            return self.policy.workspace().to_owned();
+        }
         let resolved = |cwd: &PathBuf| self.machine.resolve(&self.policy.dirs().absolute(cwd, base), true).path;
         request.cwd.as_ref().map_or_else(|| base.to_owned(), resolved)
     }

@@ -75,8 +75,13 @@ impl Gate {
         if request.cwd.is_some() && !cwd.is_dir() {
             return Err(Refusal::NoDirectory(cwd));
         }
-        let (program, argv) = match (&request.action, line) {
-            (Action::Argv(argv), _) => {
+        let argv = match &request.action {
+            Action::Argv(argv) => Some(argv.clone()),
+            Action::Tool { name, input } => self.policy.argv_for(name, input),
+            _ => None,
+        };
+        let (program, argv) = match (argv, line) {
+            (Some(argv), _) => {
                 let name = argv.first().cloned().unwrap_or_default();
                 // A container has programs of its own, and looks for them itself.
                 let in_image =
@@ -86,7 +91,7 @@ impl Gate {
                         .find(&name, &cwd)
                         .or_else(in_image)
                         .ok_or_else(|| Refusal::NotFound(name.to_string_lossy().into_owned()))?,
-                    argv.clone(),
+                    argv,
                 )
             }
             (_, Some(line)) => {

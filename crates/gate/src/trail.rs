@@ -35,13 +35,14 @@ impl Gate {
     /// `target` is `None` if the request was refused.
     pub(crate) fn circumstances(&self, decision: &Decision, target: Option<&Target>) -> Fields {
         let effects = decision.effects.iter().filter(|effect| effect.kind != EffectKind::Run);
+        let otherwise = if self.policy.is_gateways() { "gateway" } else { "none" };
         let boundary = decision.boundary();
         let fields = [
             ("policyHash", json!(hex::encode(self.policy_hash.0.clone().finalize()))),
             ("workspace", json!(self.policy.workspace().to_string_lossy())),
             ("effects", effects.map(|effect| json!({"kind": effect.kind, "target": effect.target})).collect()),
             ("grant", json!(target.and(decision.grant.as_ref()))),
-            ("boundary", json!(target.map(|_| boundary.map_or("none".into(), |boundary| boundary.to_string())))),
+            ("boundary", json!(target.map(|_| boundary.map_or(otherwise.into(), |boundary| boundary.to_string())))),
             ("uncontained", json!((boundary == Some(Boundary::Process)).then_some(true))),
         ];
         fields.into_iter().filter_map(|(key, value)| Some((key.to_owned(), brief(value)?))).collect()

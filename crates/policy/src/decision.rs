@@ -98,6 +98,8 @@ pub enum Undo {
     Covered,
     /// The service lets it be withdrawn.
     Withdrawable,
+    /// The consequence itself says what can be done about it.
+    Uncovered,
     Impossible,
 }
 
@@ -107,6 +109,7 @@ impl fmt::Display for Undo {
             Self::NotNeeded => "changes nothing",
             Self::Covered => "can be undone",
             Self::Withdrawable => "can be withdrawn there, but not by `toprope undo`",
+            Self::Uncovered => "`toprope undo` does not cover it",
             Self::Impossible => "cannot be undone",
         })
     }

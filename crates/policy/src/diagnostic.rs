@@ -138,7 +138,7 @@ pub(crate) fn suggestion(message: &str) -> Option<String> {
 }
 
 /// The name that is most like `written`, if the likeness (0 to 1) reaches `least`.
-pub(crate) fn nearest<'a>(written: &str, names: impl Iterator<Item = &'a str>, least: f64) -> Option<&'a str> {
+pub fn nearest<'a>(written: &str, names: impl Iterator<Item = &'a str>, least: f64) -> Option<&'a str> {
     let written = written.get(..written.floor_char_boundary(64))?.trim().to_lowercase();
     let scored = names.map(|name| (strsim::normalized_damerau_levenshtein(&written, &name.to_lowercase()), name));
     scored.filter(|(score, _)| *score >= least).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)

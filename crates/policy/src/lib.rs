@@ -10,13 +10,16 @@ pub mod diagnostic;
 pub mod grant;
 pub mod host;
 pub mod import;
+pub mod json_schema;
 mod judge;
 pub mod list;
 pub mod origin;
 pub mod permit;
 pub mod request;
 mod rule;
+pub mod server;
 pub mod tool;
+pub mod typed;
 
 pub use config::SkillGrant;
 pub use config::{AgentLimits, AgentRule};

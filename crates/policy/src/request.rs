@@ -44,6 +44,18 @@ pub enum SideEffect {
     External,
 }
 
+/// What the gate knows of a request's idempotency key. It can only tighten a decision.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Attempt {
+    /// Nothing keeps track of its retries.
+    #[default]
+    Unguarded,
+    /// toprope is to perform it, so an effect elsewhere needs a key.
+    Guarded,
+    /// An attempt that began at this time has no outcome.
+    InDoubt(String),
+}
+
 /// The identifiers that join a request to the audit log.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Ids {
@@ -68,6 +80,7 @@ pub struct Request {
     pub payload: Option<Value>,
     pub influenced_by: Vec<String>,
     pub idempotency_key: Option<String>,
+    pub attempt: Attempt,
     /// Ignored, and reported as ignored.
     pub claimed_permissions: Option<Value>,
     pub ids: Ids,
@@ -92,6 +105,7 @@ impl From<Action> for Request {
             payload: None,
             influenced_by: Vec::new(),
             idempotency_key: None,
+            attempt: Attempt::Unguarded,
             claimed_permissions: None,
             ids: Ids::default(),
         }
@@ -288,6 +302,7 @@ impl Wire {
             payload: self.payload,
             influenced_by: self.influenced_by.unwrap_or_default(),
             idempotency_key: self.idempotency_key,
+            attempt: Attempt::Unguarded,
             claimed_permissions: self.claimed_permissions,
             ids: Ids { session: self.session, turn: self.turn, call: self.call },
         })

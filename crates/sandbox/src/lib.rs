@@ -64,6 +64,8 @@ pub struct Job<'a> {
     pub streams: [BorrowedFd<'a>; 3],
     /// Pass the caller's signals on, and stop when the command stops, as a shell expects of its job.
     pub foreground: bool,
+    /// The command is killed once this can be read, as when its other end is closed.
+    pub stop: Option<BorrowedFd<'a>>,
 }
 
 /// What ties a run to others.

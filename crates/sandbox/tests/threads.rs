@@ -27,6 +27,7 @@ fn write_and_print(root: &Path, word: &str) -> String {
         network: None,
         streams: [rustix::stdio::stdin(), writer.as_fd(), writer.as_fd()],
         foreground: false,
+        stop: None,
     };
     let outcome = toprope_sandbox::run(&job, &grant, Changes::Previewed, &mut |refusal| panic!("{refusal}")).unwrap();
     assert_eq!(outcome.ending, Ending::Exited(0));

@@ -17,7 +17,7 @@ pub use files::FileKind;
 pub use known::{Lookout, find_known, find_secret, remember, spellings};
 pub use mask::{MASK, Masked, is_plain_envrc, mask, mask_except};
 pub use names::is_secret_key;
-pub use redact::{REDACTED, redact};
+pub use redact::{REDACTED, redact, redact_certain};
 pub use stream::StreamRedactor;
 pub use tokens::{Token, find_token};
 pub use url::strip_url_credentials;

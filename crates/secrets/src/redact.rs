@@ -13,8 +13,15 @@ pub const REDACTED: &str = "[redacted]";
 ///
 /// Shell syntax is never taken for a value, so a command cannot hide in a record behind `TOKEN=`.
 pub fn redact(text: &str) -> Cow<'_, str> {
-    let mut spans: Vec<_> =
-        tokens(text).chain(url_passwords(text)).chain(named_values(text)).chain(known::spans(text)).collect();
+    without(text, tokens(text).chain(url_passwords(text)).chain(named_values(text)).chain(known::spans(text)).collect())
+}
+
+/// `text` without known values and well-known tokens. It is for a tool's result, where `password=x` may be source code.
+pub fn redact_certain(text: &str) -> Cow<'_, str> {
+    without(text, tokens(text).chain(known::spans(text)).collect())
+}
+
+fn without(text: &str, mut spans: Vec<Range<usize>>) -> Cow<'_, str> {
     if spans.is_empty() {
         return Cow::Borrowed(text);
     }

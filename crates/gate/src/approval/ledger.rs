@@ -76,6 +76,13 @@ struct Influence {
     at: Timestamp,
 }
 
+impl Influence {
+    /// One MCP server's content does not count against that server, so a second source has to be noted too.
+    fn lacks(&self, source: &str) -> bool {
+        self.source != source && toprope_policy::server::sole_source(&self.source).is_some()
+    }
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Ledger {
     grants: Vec<StoredGrant>,
@@ -134,7 +141,12 @@ impl Ledger {
 
     pub fn mark_influenced(state: &Path, session: &str, source: String) -> Result<(), Error> {
         Self::update(state, |ledger| {
-            ledger.influenced.entry(session.to_owned()).or_insert(Influence { source, at: Timestamp::now() });
+            let source = match ledger.influenced.get(session) {
+                Some(known) if known.lacks(&source) => format!("{source}, and from {}", known.source),
+                Some(_) => return Ok(()),
+                None => source,
+            };
+            ledger.influenced.insert(session.to_owned(), Influence { source, at: Timestamp::now() });
             Ok(())
         })
     }
@@ -180,6 +192,11 @@ impl InForce {
                 .collect(),
             influence: own.and_then(|session| self.influenced.get(session)).map(|influence| influence.source.as_str()),
         }
+    }
+
+    /// Whether marking a session with this source would change anything.
+    pub fn is_news(&self, session: &str, source: &str) -> bool {
+        self.influenced.get(session).is_none_or(|known| known.lacks(source))
     }
 
     /// The approval that waits for a retry with this fingerprint.

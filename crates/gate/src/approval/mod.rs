@@ -159,6 +159,8 @@ pub(crate) fn excerpt(text: &str) -> String {
 pub(crate) fn fingerprint(request: &Request, cwd: &Path, decision: &Decision) -> String {
     let mut request = request.clone();
     (request.reason, request.ids.turn, request.ids.call, request.cwd) = (None, None, None, None);
+    // A client that names no session gets another each time that it starts.
+    request.ids.session.take_if(|id| id.starts_with(crate::mcp::handover::UNNAMED));
     let Decision { effects, approvals, grant, .. } = decision;
     let effects: Vec<_> = effects.iter().map(|effect| (effect.kind, &effect.target)).collect();
     let consequences: Vec<_> = approvals.iter().map(|approval| &approval.consequence).collect();

@@ -36,12 +36,14 @@ pub struct Execution<'a> {
     pub dry_run: bool,
     /// How far it takes part in the session that its request names.
     pub joining: Joining,
+    /// The command is killed once this can be read, as when its other end is closed.
+    pub stop: Option<BorrowedFd<'a>>,
 }
 
 impl Default for Execution<'_> {
     fn default() -> Self {
         let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
-        Self { streams, foreground: false, dry_run: false, joining: Joining::Fully }
+        Self { streams, foreground: false, dry_run: false, joining: Joining::Fully, stop: None }
     }
 }
 
@@ -111,7 +113,7 @@ impl Gate {
         on_refusal: &mut dyn FnMut(&toprope_sandbox::Refusal),
         report: &mut Report,
     ) -> Result<(), Error> {
-        let Execution { streams, foreground, dry_run, joining } = execution;
+        let Execution { streams, foreground, dry_run, joining, stop } = execution;
         // An agent draws on its terminal, so nobody is asked there.
         let asking = Execution { foreground: foreground && lodger.is_none(), ..execution };
         let mut supply = Supply::prepare(self, authorized, launch, &asking)?;
@@ -133,6 +135,7 @@ impl Gate {
             network: supply.access.as_ref(),
             streams,
             foreground,
+            stop,
         };
         let mut recorder = (!dry_run)
             .then(|| self.recorder(self.journalled_as(&authorized.call), &authorized.request.summary()))

@@ -195,7 +195,15 @@ impl Outer {
 
     /// The request, under the outer run's actor and ids.
     fn request(&self, gate: &Gate, form: Form, program: Option<PathBuf>, cwd: &Path) -> Result<Request, Refusal> {
+        let is_structured = matches!(form, Form::Json(_));
         let mut request = form.request()?;
+        if request.idempotency_key.is_some() || gate.policy.typed_tool(request.tool_name()).is_some() {
+            let why = "inside a sandbox there are no typed tools or idempotency keys; run this outside it";
+            return Err(toprope_policy::request::InvalidRequest(why.into()).into());
+        }
+        if is_structured {
+            request.attempt = toprope_policy::request::Attempt::Guarded;
+        }
         if let (Action::Argv(argv), Some(program)) = (&mut request.action, program)
             && let Some(name) = argv.first_mut()
             && gate.machine.search_path.find(OsStr::new(name), cwd).as_ref() != Some(&program)

@@ -92,6 +92,21 @@ pub struct Verification {
     pub external: Vec<String>,
 }
 
+impl Verification {
+    /// Which clauses failed and what was rolled back, a line each. They are not yet escaped.
+    pub fn lines(&self) -> Vec<String> {
+        let causes = self.breaches.iter().map(ToString::to_string).chain(self.errors.iter().cloned());
+        let mut lines: Vec<_> = causes.map(|why| format!("contract {} failed: {why}", self.contract)).collect();
+        lines.extend(
+            self.rollback.iter().map(|id| format!("rolled the changes back; `toprope undo {id}` brings them back")),
+        );
+        if !self.dropped.is_empty() {
+            lines.push(format!("dropped the held changes too: {}", self.dropped.join(", ")));
+        }
+        lines
+    }
+}
+
 /// The runs that are being verified.
 struct Subject {
     selector: Selector,

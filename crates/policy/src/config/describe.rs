@@ -124,6 +124,7 @@ impl Display for Policy {
         self.write_boundary(f)?;
         self.write_skills(f)?;
         self.write_limits(f)?;
+        self.write_tools(f)?;
         self.write_undo(f)
     }
 }

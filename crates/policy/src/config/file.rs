@@ -15,8 +15,10 @@ use super::host_command::HostCommandTable;
 use super::network::HttpTable;
 use super::reveal::RevealTable;
 use super::secret::SecretTable;
+use super::server::ServerTable;
 use super::skills::SkillsTable;
 use super::trust::TrustTable;
+use super::typed::ToolTable;
 use super::undo::{ContractTable, JournalTable};
 use crate::access::Reach;
 use crate::grant::Limits;
@@ -64,6 +66,10 @@ pub struct PolicyFile {
     pub verify: BTreeMap<Spanned<String>, ContractTable>,
     #[schemars(with = "BTreeMap<String, SecretTable>")]
     pub secrets: BTreeMap<Spanned<String>, SecretTable>,
+    #[schemars(with = "BTreeMap<String, ServerTable>")]
+    pub servers: BTreeMap<Spanned<String>, ServerTable>,
+    #[schemars(with = "BTreeMap<String, ToolTable>")]
+    pub tools: BTreeMap<Spanned<String>, ToolTable>,
     /// Requests with the verdict that each must get. `toprope policy test` checks them.
     #[schemars(with = "Vec<Example>")]
     pub examples: Vec<Spanned<Example>>,

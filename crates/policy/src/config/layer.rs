@@ -139,6 +139,8 @@ impl Merge<'_> {
             let contract = self.policy.contracts.entry(name.into_inner()).or_default();
             contract.add(table, place, &self.source, self.anchors.workspace)?;
         }
+        file.servers.into_iter().try_for_each(|(name, table)| self.server(&name, table))?;
+        file.tools.into_iter().try_for_each(|(name, table)| self.typed_tool(&name, table))?;
         for example in file.examples {
             self.example(example)?;
         }
@@ -225,6 +227,26 @@ impl Merge<'_> {
         current
     }
 
+    /// What an entry that names a path grants, if it counts.
+    pub fn granted(&mut self, entry: &Spanned<String>, rights: Rights) -> Result<Option<PathGrant>, Diagnostic> {
+        let (written, place) = (self.path(entry)?, self.place(entry));
+        if !self.may_loosen(&place) {
+            return Ok(None);
+        }
+        let path = self.anchors.opened(&written);
+        let refusal = self.policy.forbids_grant(&written, &path, rights, self.layer == Layer::Managed);
+        // A path in the workspace is kept as written, so it must not lead elsewhere.
+        let linked =
+            || ((self.anchors.resolve)(&path) != path).then(|| "it is a link in the workspace; name its target".into());
+        if let Some(why) = refusal.or_else(linked) {
+            self.policy.notes.push(place.warning(format!("this has no effect: {why}")));
+            return Ok(None);
+        }
+        // A sandbox insists on a named path, and an entry may be for one that this machine lacks.
+        let named = self.host.resolve(&path, true).kind != Kind::Missing || self.policy.is_inside(&path);
+        Ok(Some(PathGrant { path, rights, named }))
+    }
+
     fn filesystem(&mut self, table: Filesystem) -> Result<(), Diagnostic> {
         let Filesystem { read, create, append, write, delete, protect, outside } = table;
         self.policy.outside = self.unlisted(self.policy.outside.clone(), outside);
@@ -238,23 +260,8 @@ impl Merge<'_> {
         for (rights, entry) in
             lists.into_iter().flat_map(|(rights, list)| list.into_iter().map(move |entry| (rights, entry)))
         {
-            let (written, place) = (self.path(&entry)?, self.place(&entry));
-            if !self.may_loosen(&place) {
-                continue;
-            }
-            let path = self.anchors.opened(&written);
-            let refusal = self.policy.forbids_grant(&written, &path, rights, self.layer == Layer::Managed);
-            // A path in the workspace is kept as written, so it must not lead elsewhere.
-            let linked = || {
-                ((self.anchors.resolve)(&path) != path).then(|| "it is a link in the workspace; name its target".into())
-            };
-            match refusal.or_else(linked) {
-                Some(why) => self.policy.notes.push(place.warning(format!("this has no effect: {why}"))),
-                None => {
-                    // A sandbox insists on a named path, and an entry may be for one that this machine lacks.
-                    let named = self.host.resolve(&path, true).kind != Kind::Missing || self.policy.is_inside(&path);
-                    self.policy.paths.push(self.setting(PathGrant { path, rights, named }, place));
-                }
+            if let Some(granted) = self.granted(&entry, rights)? {
+                self.policy.paths.push(self.setting(granted, self.place(&entry)));
             }
         }
         for entry in protect {

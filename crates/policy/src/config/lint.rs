@@ -14,7 +14,10 @@ impl Policy {
     /// What the policy's author should know: entries that have no effect, and rules that can never apply.
     pub fn warnings(&self) -> Vec<Diagnostic> {
         let mut warnings = self.notes.clone();
-        warnings.extend([&self.deny, &self.ask, &self.allow].into_iter().flat_map(RuleSet::rules).filter_map(misspelt));
+        let is_typed = |rule: &Rule| Parts::of(&rule.text).is_ok_and(|parts| self.typed_tool(parts.tool).is_some());
+        let rules = [&self.deny, &self.ask, &self.allow].into_iter().flat_map(RuleSet::rules);
+        warnings.extend(rules.filter(|rule| !is_typed(rule)).filter_map(misspelt));
+        warnings.extend(self.tool_warnings());
         let mut seen = HashSet::new();
         for (loose, strict) in [(&self.allow, &self.deny), (&self.allow, &self.ask), (&self.ask, &self.deny)] {
             let hidden =

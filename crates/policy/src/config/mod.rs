@@ -11,10 +11,13 @@ mod layer;
 mod lint;
 mod network;
 mod pilotdeck;
+mod provision;
 mod reveal;
 mod secret;
+mod server;
 mod skills;
 mod trust;
+mod typed;
 mod undo;
 
 use std::path::{Path, PathBuf};
@@ -29,6 +32,7 @@ pub use forbid::Forbidden;
 pub(crate) use git::Authorization;
 pub use layer::Layer;
 pub use network::NetworkOverrides;
+pub(crate) use provision::Provision;
 pub use secret::secret_name;
 pub use skills::SkillGrant;
 pub use trust::{POLICY_NAMESPACE, signed_text};
@@ -43,6 +47,8 @@ use crate::host::Host;
 use crate::origin::OriginGrant;
 use crate::request::Request;
 use crate::rule::RuleSet;
+use crate::server::{Front, Server};
+use crate::typed::TypedTool;
 
 /// Who said so.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -105,6 +111,7 @@ pub struct Overrides {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub env: Vec<String>,
+    pub front: Option<Front>,
     pub network: NetworkOverrides,
     pub limits: Limits,
     pub boundary: BoundaryOverrides,
@@ -164,6 +171,9 @@ pub struct Policy {
     managed_journal: JournalTable,
     journal: JournalTable,
     contracts: std::collections::BTreeMap<String, Contract>,
+    servers: std::collections::BTreeMap<String, Server>,
+    tools: std::collections::BTreeMap<String, TypedTool>,
+    pub(crate) front: Option<Front>,
     examples: Vec<Example>,
     notes: Vec<Diagnostic>,
     /// The project's policy would loosen something if it were trusted.
@@ -206,6 +216,9 @@ impl Policy {
             managed_journal: JournalTable::default(),
             journal: JournalTable::default(),
             contracts: Default::default(),
+            servers: Default::default(),
+            tools: Default::default(),
+            front: None,
             examples: Vec::new(),
             notes: Vec::new(),
             awaits_trust: false,
@@ -243,6 +256,7 @@ impl Policy {
         }
         self.env.extend(overrides.env.iter().map(|name| Setting { value: name.clone(), by: Authority::Typed }));
         self.limits = self.limits.tightened(overrides.limits);
+        self.front.clone_from(&overrides.front);
         self.boundary.typed = overrides.boundary;
         self.dry_run = overrides.dry_run;
         self.open_network(&overrides.network, host)
@@ -273,6 +287,10 @@ impl Policy {
     /// Whether its decisions hold only for dry runs.
     pub fn is_dry_run(&self) -> bool {
         self.dry_run
+    }
+
+    pub fn timeout(&self) -> Option<std::time::Duration> {
+        self.limits.timeout
     }
 
     pub fn examples(&self) -> &[Example] {

@@ -148,7 +148,7 @@ impl Judge<'_> {
         secret.program.is_some() && secret.program == self.needs.sole_program
     }
 
-    fn secret(&self, name: &str) -> Option<SecretGrant> {
+    pub(super) fn secret(&self, name: &str) -> Option<SecretGrant> {
         let own = self.policy.secret(name).map(|secret| secret.grant.clone());
         let mut secret = own.or_else(|| (name == preset::GITHUB).then(preset::github_secret))?;
         if !self.is_handed(&secret) {
@@ -289,7 +289,7 @@ impl Judge<'_> {
         }
     }
 
-    fn url_rules(&self) -> Vec<UrlRule> {
+    pub(super) fn url_rules(&self) -> Vec<UrlRule> {
         let restrictions = self.policy.deny.url_patterns().chain(self.policy.ask.url_patterns());
         let rules = restrictions.filter(|(rule, _)| rule.binds(self.actor)).map(|(rule, pattern)| {
             let asked = |origin: &&Origin| {

@@ -11,10 +11,12 @@
 //! Plan mode and untrusted influence then tighten the result, and nothing loosens it.
 
 mod access;
+mod arguments;
 mod authorized;
 mod boundary;
 mod command;
 mod consequence;
+mod declared;
 mod file;
 mod git;
 mod host_command;
@@ -64,6 +66,7 @@ impl Policy {
             origins: Vec::new(),
             needs: Default::default(),
             demands: Default::default(),
+            declared: None,
             urls: 0,
             changes: false,
             sends: false,
@@ -88,6 +91,8 @@ struct Judge<'a> {
     origins: Vec<Origin>,
     needs: access::Needs,
     demands: boundary::Demands<'a>,
+    /// The scope of a server or a typed tool, which takes the place of the standing grant.
+    declared: Option<crate::Scope>,
     /// How many URLs have been judged.
     urls: usize,
     /// Some effect changes something.
@@ -112,6 +117,9 @@ impl<'a> Judge<'a> {
 
     fn request(&mut self) {
         let request = self.request;
+        if self.start() {
+            return self.settle_boundary();
+        }
         let mut cover = None;
         let mut declared = (Access::Read, Via::Command);
         match &request.action {
@@ -151,8 +159,11 @@ impl<'a> Judge<'a> {
         if self.standing_secret(SIGNING).is_some() {
             self.signing(true);
         }
-        self.implied_secrets();
+        if self.declared.is_none() {
+            self.implied_secrets();
+        }
         self.claims(cover.as_ref());
+        self.attempt();
         self.outgoing_secret();
         self.host_command();
         self.settle_boundary();

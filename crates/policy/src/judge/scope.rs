@@ -10,6 +10,9 @@ use crate::rule::Via;
 impl Judge<'_> {
     pub(super) fn scope(&self, verdict: Verdict) -> Scope {
         let (policy, request) = (self.policy, self.request);
+        if let Some(declared) = self.declared.clone() {
+            return Scope { boundary: self.demands.least, ..declared };
+        }
         let runs = match &request.action {
             Action::Argv(_) | Action::Shell(_) => true,
             Action::Tool { name, .. } => crate::tool::Tool::named(name) == Some(crate::tool::Tool::Bash),

@@ -8,19 +8,38 @@ use toprope_shell::Access;
 use super::Judge;
 use super::command::Cover;
 use super::file::Use;
-use super::ruling::{Ruling, label};
-use crate::decision::{EffectKind, Undo};
+use super::ruling::{Ruling, Weight, label, never};
+use crate::decision::{EffectKind, Mode, Undo, Verdict};
 use crate::grant::normalised;
 use crate::permit::{Operation, Permit};
-use crate::rule::Via;
+use crate::rule::{RuleSet, Via};
+use crate::server::{self, Front, Started};
 use crate::tool::{self, Tool};
 
 impl<'a> Judge<'a> {
     pub(super) fn tool(&mut self, name: &str, input: &Value) -> Option<Cover<'a>> {
+        if let Some(Front::Own { name: server, .. }) = &self.policy.front {
+            // The host knows it by this name, so what restricts that name holds too.
+            let served = server::tool_name(server, name);
+            let ruling = self.unexposed(server, name).or_else(|| self.by_rules(&served, input));
+            if let Some(ruling) = ruling.filter(|ruling| ruling.verdict != Verdict::Allow) {
+                let what = label(EffectKind::Tool, &served);
+                self.record(EffectKind::Tool, served, false, ruling, |_| never(&what));
+            }
+        }
         if name == tool::PATCH && self.patch(input) {
             return None;
         }
-        let Some(tool) = Tool::named(name) else { return self.by_name(name.trim(), input, None) };
+        if let Some(typed) = self.policy.typed_tool(name) {
+            self.typed(typed, input);
+            return None;
+        }
+        let Some(tool) = Tool::named(name) else {
+            return match server::split(&name.trim().to_lowercase()) {
+                Some((server, tool)) => self.served(name.trim(), server, tool, input),
+                None => self.by_name(name.trim(), input, None),
+            };
+        };
         let via = Via::Tool(tool);
         match tool {
             Tool::Bash => return tool.argument(input).and_then(|line| self.line(line)),
@@ -30,6 +49,9 @@ impl<'a> Judge<'a> {
                 let access = if tool == Tool::Read { Access::Read } else { Access::Write };
                 for path in tool.arguments(input) {
                     self.file(&self.absolute(Path::new(path)), Use::new(access, via), None);
+                }
+                if let Some((program, tool)) = self.policy.file_tool(name) {
+                    self.contain_file_tool(program, tool);
                 }
             }
             Tool::Glob | Tool::Grep => {
@@ -67,13 +89,53 @@ impl<'a> Judge<'a> {
         !files.is_empty() && self.restriction(|set| set.tool(tool::PATCH, input, self.actor)).is_none()
     }
 
+    /// Steps 2 to 5 for a tool whose name is in lower case.
+    pub(super) fn by_rules(&self, key: &str, input: &Value) -> Option<Ruling> {
+        // Hosts show a name with `_` in place of other marks, and people copy that into rules.
+        let spelt = server::spelt(key);
+        let find = |set: &'a RuleSet| {
+            set.tool(key, input, self.actor).or_else(|| (spelt != key).then(|| set.tool(&spelt, input, self.actor))?)
+        };
+        let restriction = find(&self.policy.deny).or_else(|| find(&self.policy.ask)).map(Ruling::rule);
+        restriction.or_else(|| self.permit(Operation::Tool, key)).or_else(|| find(&self.policy.allow).map(Ruling::rule))
+    }
+
+    fn unexposed(&self, server: &str, tool: &str) -> Option<Ruling> {
+        let place = self.policy.server(server)?.hides(tool)?;
+        let why = format!("`tools` under [servers.{server}] does not list it ({place})");
+        let ruling = Ruling::builtin(Verdict::Deny, "servers.tools", why).remedy(|| "add it there".into());
+        Some(Ruling { source: Some(place.to_string()), ..ruling.weighing(Weight::Written) })
+    }
+
+    /// A tool of an MCP server. What the server says of it has no part in this.
+    fn served(&mut self, name: &str, server: &str, tool: &str, input: &Value) -> Option<Cover<'a>> {
+        let (policy, key) = (self.policy, name.to_lowercase());
+        let (table, started) = (policy.server(server), policy.fronted().filter(|started| started.name == server));
+        let is_contained = started.is_some_and(Started::is_contained);
+        let only_reads = table.is_some_and(|table| table.only_reads(tool));
+        let ruled = self.unexposed(server, tool).or_else(|| self.by_rules(&key, input));
+        let cover = ruled.clone().map(|ruling| Cover { ruling, pattern: None, settles: true, push: None });
+        let ruling = ruled.unwrap_or_else(|| {
+            let why = if is_contained { "nobody has allowed this tool yet" } else { "no sandbox contains this tool" };
+            let ruling = if only_reads { self.read_only() } else { self.by_mode(why) };
+            ruling.remedy(|| format!("add `{name}` to `allow` under [rules]"))
+        });
+        // Whoever allows a server's tool expects the agent to have read that server's results, and no other's.
+        let is_own_content = self.session.influence.and_then(server::sole_source) == Some(server);
+        let is_exempt =
+            (is_contained || is_own_content) && self.request.influenced_by.is_empty() && self.mode() != Mode::Plan;
+        self.record(EffectKind::Tool, name.to_owned(), !only_reads && !is_exempt, ruling, |_| {
+            let undo = if is_contained { Undo::Covered } else { Undo::Impossible };
+            (label(EffectKind::Tool, name), undo, Some(Permit { operation: Operation::Tool, target: key.clone() }))
+        });
+        self.sends |= !is_contained;
+        self.arguments(tool, input, started, cover.as_ref().filter(|cover| cover.ruling.verdict == Verdict::Allow));
+        cover
+    }
+
     fn by_name(&mut self, name: &str, input: &Value, tool: Option<Tool>) -> Option<Cover<'a>> {
         let key = name.to_lowercase();
-        let granted = || {
-            self.permit(Operation::Tool, &key)
-                .or_else(|| self.policy.allow.tool(&key, input, self.actor).map(Ruling::rule))
-        };
-        let ruled = self.restriction(|set| set.tool(&key, input, self.actor)).or_else(granted);
+        let ruled = self.by_rules(&key, input);
         let cover = ruled.clone().map(|ruling| Cover { ruling, pattern: None, settles: true, push: None });
         let is_open = tool.is_none() && !tool::is_conversational(name);
         let (kind, ruling) = match tool {

@@ -1,5 +1,6 @@
 //! Rules, in Claude Code's spelling (`Bash(npm test:*)`) and PilotDeck's (`bash:npm test:*`).
 
+mod argument;
 mod command;
 mod path;
 mod set;
@@ -80,6 +81,9 @@ impl ToolPattern {
     /// or failing that every text.
     fn matches_input(&self, input: &Value, verdict: Verdict) -> bool {
         let Some(pattern) = &self.argument else { return true };
+        if argument::matches(pattern, input, verdict) == Some(true) {
+            return true;
+        }
         let fits = |text: &&str| wildcard::matches(pattern, text);
         let texts = texts(input);
         if verdict != Verdict::Allow {

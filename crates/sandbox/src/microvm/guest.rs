@@ -177,6 +177,7 @@ fn trial(guest: &Guest, dirs: &UserDirs, patience: Duration) -> Result<Duration,
         network: None,
         streams: [null.as_fd(); 3],
         foreground: false,
+        stop: None,
     };
     let started = Instant::now();
     match super::run_on(guest, patience, &job, &grant, Changes::Previewed, Default::default(), &mut |_| {})?.ending {

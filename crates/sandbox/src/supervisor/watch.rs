@@ -83,6 +83,7 @@ impl Watch<'_> {
     /// Returns when the command has ended, or in the background, when all that it left has.
     pub fn until_end(&mut self) -> Result<End, Error> {
         let mut survivors = Survivors::None;
+        let mut stop = self.job.stop;
         let mut session = self.lease.filter(|_| self.in_background);
         loop {
             let sources = [
@@ -92,8 +93,10 @@ impl Watch<'_> {
                 self.deputy.as_ref().map(AsFd::as_fd),
                 session.map(AsFd::as_fd),
                 self.visitor.map(AsFd::as_fd),
+                stop,
             ];
-            let [message, signal, refused, deputy_speaks, session_ended, visitor_speaks] = readable(sources, self.due)?;
+            let [message, signal, refused, deputy_speaks, session_ended, visitor_speaks, stopped] =
+                readable(sources, self.due)?;
             if refused && let Some(refusal) = self.network.as_ref().and_then(Outside::refusal) {
                 self.hear(refusal);
             }
@@ -111,8 +114,8 @@ impl Watch<'_> {
             if let Some(Some(signal)) = heard {
                 let _ = rustix::net::send(self.socket, &[signal], SendFlags::NOSIGNAL);
             }
-            if session_ended || heard == Some(None) {
-                (session, self.visitor) = (None, None);
+            if session_ended || stopped || heard == Some(None) {
+                (session, self.visitor, stop) = (None, None, None);
                 let _ = self.socket.shutdown(Shutdown::Write);
             }
             if !message {
