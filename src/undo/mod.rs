@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use toprope_gate::journal::{self, History, Journal, Run, Selector, Summary};
-use toprope_gate::{Error, Gate, Options};
+use toprope_gate::{Error, Gate, IN_BACKGROUND, Options};
 
 use crate::options::PolicyArgs;
 use crate::output::{Failure, Outcome, say};
@@ -90,7 +90,13 @@ impl Selection {
             say("left out: earlier runs that `journal.max_size` or `journal.max_age` has dropped");
         }
         for run in history.runs().filter(|run| run.summary().is_none()) {
-            say(format_args!("left out: run {}, which is still going", run.info().call));
+            let (call, session) = (&run.info().call, &run.info().session);
+            match run.info().command.starts_with(IN_BACKGROUND) {
+                true => say(format_args!(
+                    "left out: what run {call} left running; `toprope session stop {session}` ends it"
+                )),
+                false => say(format_args!("left out: run {call}, which is still going")),
+            }
         }
         Ok(Some(history.only(paths.iter().map(|path| absolute(path)).collect())?))
     }

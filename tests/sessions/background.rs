@@ -112,3 +112,19 @@ fn a_command_that_reads_the_terminal_leaves_nothing_behind() {
     shell.expect("could have read the terminal");
     assert!(!run(&world, "a", GET).success());
 }
+
+#[test]
+fn a_later_command_is_told_how_to_stop_a_server_and_can() {
+    let world = world(Place::Home);
+    ["a", "b"].iter().for_each(|session| drop(run(&world, session, &format!("{SERVE}; echo $! >/tmp/pid")).ok()));
+    run(&world, "a", "kill -0 $(cat /tmp/pid); true").ok().says(&["toprope session stop"]);
+    run(&world, "a", "python3 net.py serve 3000").exits(1).says(&["port 3000", "toprope session stop"]);
+    run(&world, "a", &format!("toprope session stop; rm /tmp/ready; {SERVE}")).ok().quiet();
+    run(&world, "b", GET).ok();
+
+    world.jailed(&["--session", "a"], "toprope session stop b").finish().exits(2);
+    world.toprope(&["run", "toprope", "session", "stop"]).finish().exits(125);
+    world.toprope(&["session", "stop", "a"]).finish().ok().quiet();
+    assert!(!run(&world, "a", GET).success());
+    run(&world, "a", "test -e /tmp/pid").ok();
+}

@@ -41,7 +41,7 @@ pub mod verify;
 
 pub use authorize::Refusal;
 pub use error::Error;
-pub use execute::{Agent, Ending, Execution, Hooks, Joining, Report, end_session};
+pub use execute::{Agent, Ending, Execution, Hooks, IN_BACKGROUND, Joining, Report, end_session, stop_background};
 pub use files::read_text;
 pub use gate::Gate;
 pub use setup::{Options, user_dirs};

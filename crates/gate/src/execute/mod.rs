@@ -17,7 +17,7 @@ use toprope_sandbox::{Changes, Extras, Job, Outcome, Preview};
 pub(crate) use agent::Lodging;
 pub use agent::{Agent, Hooks};
 pub use report::{Ending, Report};
-pub use session::{Joining, end_session};
+pub use session::{IN_BACKGROUND, Joining, end_session, stop_background};
 
 use self::agent::Lodger;
 use crate::approval::excerpt;
@@ -141,6 +141,7 @@ impl Gate {
             .then(|| self.recorder(self.journalled_as(&authorized.call), &authorized.request.summary()))
             .transpose()?;
         let changes = recorder.as_mut().map_or(Changes::Previewed, Changes::Journalled);
+        report.problems.extend((joining >= Joining::Briefly).then(|| session::out_of_reach(authorized)).flatten());
         let steward = session::Steward::new(authorized, &supply);
         let reception = Reception::new(self, authorized, execution, lodger.map(|lodger| &lodger.lodging));
         let extras = Extras {

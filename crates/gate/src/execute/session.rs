@@ -15,6 +15,9 @@ use crate::approval::{excerpt, outside_sandbox};
 use crate::network::Supply;
 use crate::{Authorized, Error, Gate, Launch};
 
+/// Starts the text of a command in the records of what it left running.
+pub const IN_BACKGROUND: &str = "in the background: ";
+
 /// How far a run takes part in its session.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Joining {
@@ -38,6 +41,22 @@ impl Joining {
 pub fn end_session(dirs: &UserDirs, id: &str) -> Result<bool, Error> {
     outside_sandbox()?;
     session::end(&dirs.state, id).map_err(Error::io("reach the session in", &dirs.state))
+}
+
+/// Ends a session's background processes, and waits until their changes are recorded. The session stays open.
+/// Returns how many runs had any.
+pub fn stop_background(dirs: &UserDirs, id: &str) -> Result<usize, Error> {
+    session::stop(&dirs.state, id).map_err(Error::io("reach the session in", &dirs.state))
+}
+
+/// What to tell a command that looks for a process to kill, when its session has some that it cannot see.
+pub(super) fn out_of_reach(Authorized { request, grant, .. }: &Authorized) -> Option<String> {
+    let (id, line) = (request.ids.session.as_ref()?, request.summary());
+    let mut words = line.split(|c: char| c.is_whitespace() || ";&|(".contains(c));
+    let kills = words.any(|word| matches!(word, "kill" | "pkill" | "killall" | "fuser"));
+    (kills && session::in_background(&grant.dirs.state, id).is_ok_and(|count| count > 0)).then(|| {
+        "a command cannot see or signal what earlier ones left running; `toprope session stop` ends all of that".into()
+    })
 }
 
 impl Gate {
@@ -72,7 +91,7 @@ fn starts_job(launch: &Launch) -> bool {
 }
 
 fn in_background(authorized: &Authorized) -> String {
-    format!("in the background: {}", authorized.request.summary())
+    format!("{IN_BACKGROUND}{}", authorized.request.summary())
 }
 
 /// In the audit log, what a command leaves behind is a further attempt at the same call.

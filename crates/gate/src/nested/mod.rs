@@ -24,6 +24,8 @@ pub fn is_inside() -> bool {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Visit {
     Run(Box<Run>),
+    /// End what the earlier commands of the outer run's session left running.
+    Stop,
     /// A hook call, or the launch of a ticket that one issued: toprope's own arguments. Only an agent's jail takes it.
     Hook(Vec<OsString>),
 }

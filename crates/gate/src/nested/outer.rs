@@ -143,6 +143,13 @@ impl Outer {
         }
         let answer = match (visit, &self.lodging) {
             (Visit::Run(run), _) => self.clone().run(*run, cwd, env.into_iter().collect(), &streams, socket)?,
+            (Visit::Stop, _) if self.joining < Joining::Briefly => {
+                return Err("this command has no part in a session's processes".into());
+            }
+            (Visit::Stop, _) => {
+                crate::stop_background(&self.grant.dirs, &self.call.session_id).map_err(|error| error.to_string())?;
+                Answer { exit_status: 0, report: None }
+            }
             (Visit::Hook(arguments), Some(lodging)) => {
                 Answer { exit_status: lodging.serve(&arguments, streams, socket)?, report: None }
             }

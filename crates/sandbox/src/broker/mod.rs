@@ -188,7 +188,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
         self.names.end_turn();
         // After an error the ledger trusts less, never more.
         let _ = self.ledger.finish();
-        let authored = self.finish_remarks();
+        let authored = self.finish_remarks(true);
         self.unmounted.iter_mut().for_each(|unmounted| unmounted.finish(self.view));
         let touched = Record::lock(self.record).take_touched().into_iter().map(PathBuf::into_os_string).collect();
         Account { ending, held, authored, touched }

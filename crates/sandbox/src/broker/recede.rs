@@ -42,7 +42,7 @@ impl Broker<'_, '_> {
         let scripts = self.scripts.clone();
         self.disarm_scripts();
         self.scripts = scripts;
-        let account = Account { ending, held, authored: self.finish_remarks(), touched: Vec::new() };
+        let account = Account { ending, held, authored: self.finish_remarks(false), touched: Vec::new() };
         self.remarks.forget_told();
         if let Record::Journal(current) = &mut *Record::lock(self.record) {
             **current = recorder;

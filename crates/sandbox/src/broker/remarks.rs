@@ -17,6 +17,7 @@ use super::judge::Leave;
 use crate::channel::Message;
 use crate::paths::{self, Inode};
 use crate::refusal::{Objection, Refusal};
+use crate::session::loopback;
 use crate::view::{self, Cover, Node};
 
 /// Bounds each kind of remark.
@@ -142,7 +143,7 @@ impl Broker<'_, '_> {
     }
 
     /// Reports what turned out to matter. Returns the digests of the authored files.
-    pub(super) fn finish_remarks(&self) -> Vec<[u8; 32]> {
+    pub(super) fn finish_remarks(&self, is_over: bool) -> Vec<[u8; 32]> {
         let Remarks { strays, doomed, authored, dialled_ports, bound_ports, .. } = &self.remarks;
         // If the directory is there by now, the command made it and went on.
         for path in strays.iter().filter(|path| path.parent().is_some_and(|dir| !dir.exists())) {
@@ -175,13 +176,20 @@ impl Broker<'_, '_> {
             [0, 53].contains(&port)
                 || bound_ports.contains(&port)
                 || (port >= FIRST_EPHEMERAL_PORT && bound_ports.contains(&0))
-                || (self.shares_loopback && crate::session::loopback::is_served(port))
+                || (self.shares_loopback && loopback::is_served(port))
         };
         for port in dialled_ports.iter().filter(|port| !was_served(**port)) {
             let objection = Objection::new("jail.network", "the jail has its own loopback, and nothing listens there");
             let objection = objection
                 .unless(format_args!("start the server in the same command, or run again with --host-port {port}"));
             self.reporter.send(&Message::Suspected(objection.to("connect to", format_args!("localhost:{port}"))));
+        }
+        // Its own processes are gone, so whatever still listens is another run's.
+        for port in bound_ports.iter().filter(|port| is_over && self.shares_loopback && loopback::is_served(**port)) {
+            let objection =
+                Objection::new("jail.session", "what another command of this session started listens there")
+                    .unless("run `toprope session stop`, which ends what earlier commands left running");
+            self.reporter.send(&Message::Suspected(objection.to("listen on", format_args!("port {port}"))));
         }
         let read = |file| toprope_git::file::read(&paths::by_descriptor(file), view::SECRET_SIZE_LIMIT).ok();
         // A later change may be the user's, who has filled in real values.

@@ -59,6 +59,10 @@ pub enum Ask {
     },
     /// Comes with the sockets to that jail.
     Offer,
+    /// Answered with the number of runs that have processes in the background, after ending them if `stop` says so.
+    Count {
+        stop: bool,
+    },
     /// The holder hangs up when the session is over.
     End,
     EndIfUnused,
@@ -136,10 +140,8 @@ impl<'a> Holder<'a> {
             }
         }
         drop((self.listener, self.shelf));
-        self.guests.retain(|(guest, role)| guest.shutdown(Shutdown::Write).is_ok() && *role == Role::Background);
-        for (guest, _) in &self.guests {
-            let _ = guest.set_read_timeout(Some(PATIENCE)).and_then(|()| frames::receive::<Ask>(guest));
-        }
+        self.guests.retain(|(_, role)| *role == Role::Background);
+        stop_background(&self.guests);
         self.commons.iter().for_each(Commons::clear);
         drop(ender);
     }
@@ -202,6 +204,13 @@ impl<'a> Holder<'a> {
                     self.shelf.enlist(key, guest, layout);
                     self.restock_at = Some(Instant::now());
                 }
+                Ok(Ask::Count { stop }) => {
+                    let count = self.guests.iter().filter(|(_, role)| *role == Role::Background).count();
+                    if stop {
+                        stop_background(&self.guests);
+                    }
+                    let _ = frames::send(&guest, &count, &[]);
+                }
                 Ok(Ask::End) => ender = Some(guest),
                 Ok(Ask::EndIfUnused) if self.guests.is_empty() => ender = Some(guest),
                 Ok(Ask::EndIfUnused | Ask::Offer) | Err(_) => {}
@@ -215,6 +224,15 @@ impl<'a> Holder<'a> {
             welcome(&mut self.tmps, &kind.nursery, kind.layout.clone(), Some(namespaces), false);
             kind.stock = Stock::Ordered;
         }
+    }
+}
+
+/// Has the background processes ended, and waits until their records are complete.
+fn stop_background(guests: &[(UnixStream, Role)]) {
+    let background = guests.iter().filter(|(_, role)| *role == Role::Background).map(|(guest, _)| guest);
+    background.clone().for_each(|guest| drop(guest.shutdown(Shutdown::Write)));
+    for guest in background {
+        let _ = guest.set_read_timeout(Some(PATIENCE)).and_then(|()| frames::receive::<Ask>(guest));
     }
 }
 

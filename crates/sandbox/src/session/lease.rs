@@ -22,7 +22,7 @@ use crate::view::View;
 use crate::{frames, paths, supervisor};
 
 /// In the state directory, which no jail shows. Its last part is the version of the protocol.
-const PLACE: &str = "sessions/2";
+const PLACE: &str = "sessions/3";
 /// Past this many, a new session ends the oldest in which nothing runs.
 const MOST_SESSIONS: usize = 64;
 /// A holder may be ending just as a run arrives.
@@ -131,6 +131,22 @@ pub fn inquire(id: &str, grant: &Grant, cwd: &Path) -> Option<Inquiry> {
 /// Returns whether there was such a session.
 pub fn end(state: &Path, id: &str) -> io::Result<bool> {
     Ok(find(state, id)?.is_some_and(|holder| dismiss(&holder, &Ask::End)))
+}
+
+/// As [`end`], but the session and its `/tmp` stay. Returns how many runs had processes in the background.
+pub fn stop(state: &Path, id: &str) -> io::Result<usize> {
+    count(state, id, true)
+}
+
+/// How many of a session's runs have processes in the background.
+pub fn in_background(state: &Path, id: &str) -> io::Result<usize> {
+    count(state, id, false)
+}
+
+fn count(state: &Path, id: &str, stop: bool) -> io::Result<usize> {
+    let Some(holder) = find(state, id)? else { return Ok(0) };
+    frames::send(&holder, &Ask::Count { stop }, &[])?;
+    frames::receive(&holder).map(|(count, _)| count)
 }
 
 pub(super) fn find(state: &Path, id: &str) -> io::Result<Option<UnixStream>> {

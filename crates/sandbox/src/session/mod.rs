@@ -15,8 +15,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use toprope_journal::Recorder;
 
-pub use lease::end;
 pub(crate) use lease::{Lease, SharedTmp, inquire};
+pub use lease::{end, in_background, stop};
 pub(crate) use lookout::Inquiry;
 
 use crate::{Error, Outcome};
