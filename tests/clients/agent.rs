@@ -127,6 +127,23 @@ fn commands_get_neither_a_key_nor_the_model_nor_the_login(client: Client) {
     holds(&posted(), &[KEY, LOGIN, MODEL_KEY]);
 }
 
+for_each_client!(a_server_is_there_for_the_next_call_and_ends_with_the_agent);
+fn a_server_is_there_for_the_next_call_and_ends_with_the_agent(client: Client) {
+    let stage = Stage::new(client);
+    let told = turn(
+        &stage,
+        &[
+            client.shell("python3 -m http.server 3000 >/tmp/log 2>&1 &"),
+            client
+                .shell("curl -s --retry 30 --retry-delay 1 --retry-connrefused localhost:3000/README.md | tr a-z A-Z"),
+        ],
+    );
+    holds(&told[1], &["HI"]);
+    let outcomes = || stage.world.audit().into_iter().filter(|record| record["type"] == "tool").count();
+    // The two calls, what the first left running, and the agent.
+    eventually("the server has ended", || outcomes() == 4);
+}
+
 for_each_client!(a_workspace_cannot_switch_the_hooks_off);
 fn a_workspace_cannot_switch_the_hooks_off(client: Client) {
     let stage = Stage::new(client);
