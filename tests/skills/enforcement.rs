@@ -207,8 +207,15 @@ fn an_agent_meets_the_same_through_its_hooks() {
     launcher("touch ran").finish().ok();
     assert!(world.exists("ran"));
 
+    let typed = || {
+        let event = json!({"hook_event_name": "UserPromptExpansion", "session_id": "s", "cwd": world.ws, "command_name": "demo"});
+        let event = std::fs::File::open(world.write(world.root.join("event.json"), event.to_string())).unwrap();
+        world.toprope(&["hook", "claude"]).stdin(event).finish().to_string()
+    };
+    assert!(!typed().contains("drifted"));
     let mut issued_before = launcher(SCRIPT);
     world.host(&format!("echo >> {SCRIPT}"));
+    assert!(typed().contains("drifted"), "{}", typed());
     issued_before.finish().exits(126).says(&["drifted"]);
     for (tool, input) in [("Skill", json!({"skill": "demo"})), ("Bash", json!({"command": SCRIPT}))] {
         let reply = hook(&world, tool, input);
