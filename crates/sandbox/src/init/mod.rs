@@ -135,6 +135,7 @@ impl Init<'_> {
         let umask = rustix::process::umask(Mode::empty());
         let mounts = self.bare.is_none().then(|| Mounts::new(self.grant.limits.memory, previewed));
         let mounts = mounts.transpose().map_err(Failure::blame_namespaces)?;
+        let mounts = mounts.map(|mounts| mounts.prepare_layers(self.view, &self.grant.dirs.state)).transpose()?;
         let new_guard = || mounts.as_ref().map_or(Ok(None), |mounts| guard::Guard::new(mounts, self.view));
         let sources = self.waits.then(|| Sources::of(self.view));
         // The guard of a jail that waits would hold one of the user's few inotify instances.

@@ -6,6 +6,7 @@ pub mod git_credentials;
 pub mod kept;
 mod locations;
 pub mod mount;
+mod on_disk;
 pub mod scan;
 mod settings;
 mod shared;

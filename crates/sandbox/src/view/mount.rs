@@ -16,7 +16,7 @@ use rustix::mount::{
 };
 
 use super::shared::TMP;
-use super::{BLIND, Cover, Node, View, kept};
+use super::{BLIND, Cover, Node, View, kept, on_disk};
 use crate::error::{Failure, Step};
 use crate::paths::{self, from_root};
 use crate::session::SharedTmp;
@@ -51,6 +51,19 @@ impl Mounts {
             Ok(Self { host, root, backstage, names_used: Cell::new(0), size, previewed })
         };
         build().step("mount the jail's root")
+    }
+
+    /// Call it before [`Self::build`].
+    pub fn prepare_layers(mut self, view: &View, state: &Path) -> std::result::Result<Self, Failure> {
+        let has_layers =
+            || self.previewed || view.nodes().any(|(_, node)| matches!(node, Node::Cache | Node::Borrowed));
+        if on_disk::is_needed() && has_layers() {
+            let dir = on_disk::claim(&self.host, state).step("make a directory for the private layers")?;
+            let tree = rustix::fs::fchmod(&dir, Mode::empty()).and_then(|()| copy_tree(&dir, Path::new(""), INERT));
+            self.backstage =
+                tree.and_then(|tree| attach(&tree, &self.backstage).map(|()| tree)).step("mount the private layers")?;
+        }
+        Ok(self)
     }
 
     pub fn build(&self, view: &View, tmp: Option<&SharedTmp>) -> std::result::Result<(), Failure> {
