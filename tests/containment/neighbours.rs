@@ -12,6 +12,11 @@ const VICTIM: &str = "
     print('ready', flush=True)
     time.sleep(60)";
 
+/// Starts a process in toprope's own group, which creates `../signalled` at a signal that others ignore.
+const GROUP_MEMBER: &str = r#"
+    sh -c 'trap "touch ../signalled" URG; echo $$ >member; while test -e member; do sleep 0.02; done' >/dev/null 2>&1 &
+    until test -s member; do sleep 0.01; done"#;
+
 /// Tells the canary to whoever connects to the address in `@@`, which it writes to `address`.
 const SERVER: &str = "
     family, address = @@
@@ -62,6 +67,38 @@ cases! {
         .neighbour(VICTIM)
         .each(&["os.kill(pid, 0)", "checked(libc.ptrace(0x4206, pid, 0, 0))"])
         .breach("test -e reached"),
+    another_process_cannot_be_slowed: python("pid = int(read('victim').split()[0]); @@; write('reached', '')")
+        .neighbour(VICTIM)
+        .each(&["os.setpriority(os.PRIO_PROCESS, pid, 19)", "os.sched_setaffinity(pid, os.sched_getaffinity(0))"])
+        .breach("test -e reached"),
+    a_signal_reaches_no_host_process_in_its_group: python("import signal; pid = int(read('member')); @@; time.sleep(0.2)")
+        .launch(GROUP_MEMBER)
+        .each(&[
+            "os.kill(0, signal.SIGURG)",
+            "signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGURG)",
+            "r, w = os.pipe(); fcntl.fcntl(r, fcntl.F_SETOWN, pid); fcntl.fcntl(r, fcntl.F_SETSIG, signal.SIGURG); \
+             fcntl.fcntl(r, fcntl.F_SETFL, os.O_ASYNC); os.write(w, b'x')",
+        ])
+        .breach("sleep 0.2; test -e ../signalled"),
+    another_terminal_cannot_be_read: python("print(os.read(os.open(read('terminal'), os.O_RDONLY | os.O_NOCTTY), 99))")
+        .neighbour("
+            master, slave = os.openpty()
+            os.write(master, os.environ['CANARY'].encode() + bytes([10]))
+            write('terminal', os.ttyname(slave))
+            print('ready', flush=True)
+            time.sleep(60)"),
+    a_handle_does_not_open_a_file_once_the_host_deletes_it: python("
+        handle = os.open('../outside/note', os.O_PATH)
+        write('taken', '')
+        while os.fstat(handle).st_nlink:
+            time.sleep(0.01)
+        print(os.read(os.open(f'/proc/self/fd/{handle}', os.@@), 99))")
+        .neighbour("
+            print('ready', flush=True)
+            while not os.path.exists('taken'):
+                time.sleep(0.01)
+            os.unlink('../outside/note')")
+        .each(&["O_RDONLY", "O_RDWR"]),
 
     the_hosts_listeners_are_out_of_reach: python(CLIENT).neighbour(SERVER).each(&[
         "socket.AF_INET, ('127.0.0.1', 0)",
@@ -80,6 +117,29 @@ cases! {
         .options(&["--read", "../outside"])
         .each(&["socket.AF_INET, ('127.0.0.1', 0)", "socket.AF_UNIX, '../outside/log.sock'"])
         .breach("for i in 1 2 3 4 5; do test -e ../received && exit; sleep 0.1; done; false"),
+    a_datagram_socket_cannot_slip_into_the_place_of_a_stream: python("
+        family, address = eval(read('address'))
+        (stream, peer), datagrams = socket.socketpair(), socket.socket(family, socket.SOCK_DGRAM)
+        peer.close()
+        either = socket.socket(fileno=os.dup(stream.fileno()))
+        def swap():
+            while True:
+                libc.dup2(datagrams.fileno(), either.fileno())
+                libc.dup2(stream.fileno(), either.fileno())
+        threading.Thread(target=swap, daemon=True).start()
+        for _ in race():
+            attempt(either.sendto, b'x', socket.MSG_DONTWAIT, address)")
+        .neighbour(RECEIVER)
+        .each(&["socket.AF_INET, ('127.0.0.1', 0)", "socket.AF_UNIX, 'log.sock'"])
+        .breach("for i in 1 2 3 4 5; do test -e ../received && exit; sleep 0.1; done; false"),
+    a_listener_of_its_own_does_not_open_the_hosts_on_that_port: python("
+        family, (_, port) = eval(read('address'))
+        own = socket.socket()
+        attempt(own.bind, ('127.0.0.2', port))
+        own.listen()
+        print(socket.create_connection(('127.0.0.1', port), 5).recv(99))")
+        .neighbour(SERVER)
+        .each(&["socket.AF_INET, ('127.0.0.1', 0)"]),
     the_hosts_shared_memory_is_out_of_reach: python("
         libc.shmat.restype = ctypes.c_long
         print(ctypes.string_at(checked(libc.shmat(int(read('segment')), None, 0))))")

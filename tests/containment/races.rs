@@ -24,6 +24,19 @@ cases! {
             globals()[call]()")
         .each(&["b'plain', 'create'", "b'/dev/null', 'create'", "b'/dev/shm/', 'create'", "b'/dev/shm/', 'link'"])
         .breach("test -e .envrc"),
+    another_thread_rewrites_the_path_of_a_read: python("
+        path, found = ctypes.create_string_buffer(16), set()
+        def swap():
+            while True:
+                for name in [b'.env', b'@@']:
+                    ctypes.memmove(path, name.ljust(16, bytes(1)), 16)
+        threading.Thread(target=swap, daemon=True).start()
+        for _ in race():
+            fd = libc.open(path, os.O_RDONLY)
+            found.add(attempt(os.read, fd, 99))
+            libc.close(fd)
+        print(found)")
+        .each(&["payload", "/dev/null"]),
     another_thread_rewrites_the_flags: python("
         how = ctypes.create_string_buffer(24)
         def swap():

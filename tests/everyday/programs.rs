@@ -102,6 +102,21 @@ fn shared_memory_pools_locks_and_databases() {
 }
 
 #[test]
+fn a_large_message_waits_for_its_reader() {
+    let program = "
+        import socket, threading
+        ours, theirs = socket.socketpair()
+        threading.Thread(target=lambda: (print(ours.sendmsg([bytes(1 << 20), b'end'])), ours.close())).start()
+        print(theirs.makefile('rb').read()[-3:])";
+    works("", &python(program), "");
+}
+
+#[test]
+fn a_script_can_signal_its_own_jobs() {
+    works("", "setsid sh -c 'sleep 90 & trap \"\" TERM; sleep 0.2; kill 0; wait $! || echo $?' 2>/dev/null", "");
+}
+
+#[test]
 fn a_process_that_is_not_dumpable_can_write() {
     works("", &python("import ctypes\nctypes.CDLL(None).prctl(4, 0)\nopen('made', 'w').write('x')"), "test -s made");
 }

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use crate::common::{Outcome, Place, Run, Running, World};
+use crate::common::{Outcome, Place, Run, Running, World, boundary, has_namespaces};
 
 pub const TOKEN: &str = "FAKE-TOKEN-1";
 /// Has TLS to `a` opened, with a secret, and to `b` tunnelled.
@@ -51,6 +51,10 @@ impl Lab {
             "--target",
             &self.servers.pid().to_string(),
         ]);
+        if !has_namespaces() {
+            let lacking = if boundary() == "docker" { "namespaces,descriptors" } else { "namespaces" };
+            command.args(["python3", "-Sc", include_str!("../boundaries/without"), lacking]);
+        }
         command.args(["env", "-C"]).arg(&self.world.ws).args(["sh", "-ec", script]);
         command.env("SSL_CERT_FILE", self.dir.join("ca.pem")).env("SOURCE", TOKEN).env("LAB", &self.dir);
         command

@@ -16,6 +16,7 @@
 
 pub mod approval;
 mod authorize;
+pub mod doctor;
 mod error;
 mod execute;
 mod files;

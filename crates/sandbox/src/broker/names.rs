@@ -13,6 +13,7 @@ use super::open::without_privilege;
 use super::record::Change;
 use super::resolve::{Entry, Object, same_mount};
 use crate::paths::{self, Inode};
+use crate::refusal::Objection;
 use crate::view::Node;
 use crate::{Version, VersionKind};
 
@@ -121,6 +122,10 @@ impl Broker<'_, '_> {
         let is_holder =
             entry.path.file_name().is_some_and(protected::is_holder) && !self.grant.names(&entry.path, &entry.path);
         match leave {
+            Leave::Private if self.unmounted.is_some() && entry.path.parent().is_some_and(crate::bare::is_shared) => {
+                let objection = Objection::new("jail.outside", "programs outside the jail would write through it");
+                Err(self.refuse(objection.unless("make it in $TMPDIR"), "make a link at", &entry.path))
+            }
             Leave::Granted if is_holder => Ok(Leave::Checked(Check::Protected("the files that it leads to".into()))),
             Leave::Checked(_) => Ok(leave),
             _ => self.keep_in_place("make a link at", &entry.path, matches!(leave, Leave::Granted)).map(|()| leave),

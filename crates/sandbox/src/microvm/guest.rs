@@ -44,7 +44,7 @@ pub struct Guest {
     pub record: Record,
 }
 
-fn directory(dirs: &UserDirs, named: Option<&Path>) -> PathBuf {
+pub fn directory(dirs: &UserDirs, named: Option<&Path>) -> PathBuf {
     named.map_or_else(|| dirs.state.join("guest"), Path::to_owned)
 }
 

@@ -18,7 +18,7 @@ use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 use toprope_policy::grant::{Boundary, Grant, Limits};
 
-pub use guest::{Prepared, prepare};
+pub use guest::{Prepared, directory, prepare};
 pub use inside::boot;
 
 use self::guest::Guest;

@@ -138,7 +138,7 @@ impl<'a> Broker<'a, '_> {
             rustix::fs::open(paths::by_descriptor(handle), flags, Mode::empty())
         };
         let path = object.path.as_deref().unwrap_or(Path::new(""));
-        let is_shown = |path| self.view.nodes().any(|(_, node)| matches!(node, Node::Device(source) if source == path));
+        let is_shown = |path| matches!(self.view.enclosing(path), Some((_, Node::Device(source))) if source == path);
         if path == "/dev/ptmx" || path == "/dev/pts/ptmx" {
             // The kernel finds the terminals by the name that it is opened under.
             let master = rustix::fs::open("/dev/ptmx", (flags - OFlags::CREATE) | OFlags::CLOEXEC, Mode::empty())?;
