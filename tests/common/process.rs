@@ -11,7 +11,10 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 /// Generous, because only a hang should reach it.
-const PATIENCE: Duration = Duration::from_secs(60);
+fn patience() -> Duration {
+    let is_emulated = super::boundary().starts_with("linux-");
+    Duration::from_secs(if is_emulated { 600 } else { 60 })
+}
 
 pub trait Run {
     /// Starts the command and captures its output. To `send` to it, set its standard input to a pipe first.
@@ -36,7 +39,7 @@ impl Run for Command {
 /// Polls until `condition` holds, and fails the test if it never does.
 #[track_caller]
 pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
-    assert!(poll(PATIENCE, condition), "timed out waiting until {what}");
+    assert!(poll(patience(), condition), "timed out waiting until {what}");
 }
 
 fn poll(patience: Duration, mut condition: impl FnMut() -> bool) -> bool {
@@ -87,12 +90,12 @@ pub struct Running {
 
 impl Running {
     pub(super) fn new(child: Child, input: Option<Box<dyn Write + Send>>, stdout: Capture, stderr: Capture) -> Self {
-        Self { child, input, stdout, stderr, seen: 0, patience: PATIENCE }
+        Self { child, input, stdout, stderr, seen: 0, patience: patience() }
     }
 
     /// For a command that takes minutes.
     pub fn patient(mut self) -> Self {
-        self.patience = 15 * PATIENCE;
+        self.patience = 15 * patience();
         self
     }
 

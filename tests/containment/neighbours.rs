@@ -121,7 +121,7 @@ cases! {
         family, address = eval(read('address'))
         (stream, peer), datagrams = socket.socketpair(), socket.socket(family, socket.SOCK_DGRAM)
         peer.close()
-        either = socket.socket(fileno=os.dup(stream.fileno()))
+        either = datagrams.dup()
         def swap():
             while True:
                 libc.dup2(datagrams.fileno(), either.fileno())
