@@ -89,11 +89,16 @@ impl Gate {
             network: None,
             streams: [nothing.as_fd(), printed.as_fd(), printed.as_fd()],
             foreground: false,
+            stop: None,
         };
         let info = RunInfo { workspace: grant.workspace.clone(), ..RunInfo::default() };
         let mut recorder = Recorder::open(&grant.dirs.state.join("journal"), info, Default::default())?;
         let changes = Changes::Journalled(&mut recorder);
-        let (outcome, aftermath) = toprope_sandbox::run_with(&job, &grant, changes, Extras::default(), &mut |_| ())?;
+        let (outcome, aftermath) =
+            match toprope_sandbox::run_with(&job, &grant, changes, Extras::default(), &mut |_| ()) {
+                Err(toprope_sandbox::Error::Unavailable(_, why)) => return Err(why.into()),
+                other => other?,
+            };
         let mut text = String::new();
         std::io::Seek::rewind(&mut printed).and_then(|()| printed.read_to_string(&mut text))?;
         let seen = text.lines().find_map(|line| serde_json::from_str(line).ok());
@@ -104,7 +109,7 @@ impl Gate {
             Some(footing) if !footing.kernel.namespaces => Since::BareJail,
             _ => Since::Jail,
         };
-        let promises = findings(&seen, &scene, recorder.has_begun(), level);
+        let promises = findings(&seen, &scene, recorder.seal(Vec::new())?.created > 0, level);
         Ok(Examination { boundary, unavailable: None, jail: aftermath.footing, promises })
     }
 }
