@@ -109,7 +109,10 @@ fn bare_command_rules(view: &View, kernel: Kernel, bare: &Bare) -> Result<Rules,
     for (path, node) in view.nodes() {
         let paths = match node {
             Node::Shown | Node::Granted { .. } | Node::State(_) => vec![path],
-            Node::Cache => view.kept.lowers(path).iter().map(AsRef::as_ref).chain([path]).collect(),
+            // The host may have none of its own.
+            Node::Cache => {
+                view.kept.lowers(path).iter().map(AsRef::as_ref).chain(path.exists().then_some(path)).collect()
+            }
             _ => Vec::new(),
         };
         paths.into_iter().try_for_each(|path| rules.allow_path(path, AccessFs::ReadFile.into()))?;
