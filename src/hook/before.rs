@@ -76,7 +76,7 @@ impl Hook {
     }
 
     fn tool(&self, mut gate: Gate, request: Request, pinned: Option<serde_json::Value>) -> Result<Reply, Failure> {
-        if let Some(results) = super::search::in_place_of(&mut gate, &request)? {
+        if let Some(results) = super::search::in_place_of(&mut gate, self.host, &request)? {
             return Ok(Reply::Deny(results));
         }
         if gate.hand_over(&request)? {

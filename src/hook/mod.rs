@@ -101,8 +101,17 @@ impl Hook {
             entered.map_err(|error| Failure::Invalid(format!("cannot enter {}: {error}", root.display())))?;
         }
         let dirs = user_dirs()?;
+        let root = std::env::current_dir()?;
+        if dirs.home.starts_with(&root) && std::env::var_os("TOPROPE_AGENT_WORKSPACE").is_none() {
+            let why = format!(
+                "{} is too wide to be a workspace; start {} in a project's directory",
+                root.display(),
+                host.title()
+            );
+            return Err(Failure::Invalid(why));
+        }
         let conversation = Conversation::of(&dirs.state, &event.session_id);
-        Ok(Self { host, event, root: std::env::current_dir()?, dirs, conversation, watchdog })
+        Ok(Self { host, event, root, dirs, conversation, watchdog })
     }
 
     fn setting(&self) -> Setting {

@@ -70,6 +70,10 @@ impl Host {
                     }
                     input[key] = path.into();
                 }
+                if self == Self::Gemini && tool == Some(Tool::Grep) && text("dir_path").is_none() {
+                    // It would also search the directories that it was started with, which no event names.
+                    input["dir_path"] = cwd.to_string_lossy().into();
+                }
                 pinned = (input != event.tool_input && self != Self::Codex).then(|| input.clone());
             }
             Some(Tool::Fetch) if self == Self::Gemini && text("url").is_none() => {

@@ -73,3 +73,10 @@ fn text_from_a_call_stays_text() {
     let reply = agent.shell("touch '../outside/\u{1b}[2J\u{202e}'").is("ask", "\\u{1b}");
     assert!(![&reply.reason, reply.command()].iter().any(|text| text.contains(['\u{1b}', '\u{202e}'])));
 }
+
+#[test]
+fn an_agent_in_the_home_directory_is_told_where_to_start() {
+    let mut agent = Agent::new("codex");
+    agent.world.ws = agent.world.home.clone();
+    agent.shell("true").is("deny", "start Codex in a project's directory");
+}

@@ -169,7 +169,7 @@ fn a_search_that_could_meet_a_secret_is_made_in_the_jail() {
     search(json!({"pattern": "API_KEY", "path": "src"})).is("allow", "");
     search(json!({"pattern": "api_key", "-i": true})).is("deny", "src/a.ts:1:");
     search(json!({"pattern": "API_KEY", "no_ignore": true})).is("deny", "deploy/.env:");
-    search(json!({"pattern": "API_KEY", "glob": "*.{js,ts}"})).is("deny", "masked.\nsrc/a.ts:1:");
+    search(json!({"pattern": "API_KEY", "glob": "*.{js,ts}"})).is("deny", "ws.\nsrc/a.ts:1:");
     search(json!({"pattern": "=FAKE", "no_ignore": true})).is("deny", "Nothing matches");
     search(json!({"pattern": "=FAKE", "path": "deploy/.env"})).is("ask", "secrets");
     agent.policy("rules.deny = ['Read(./src/a.ts)']");
@@ -193,5 +193,21 @@ fn the_read_tool_is_kept_from_all_that_a_command_finds_masked() {
     for path in [".env", "deploy", ".git/config"] {
         assert!(!agent.run(&format!("cat {path}")).ok().stdout.contains("FAKE"));
         read(path).is("ask", "secrets");
+    }
+}
+
+#[test]
+fn a_search_that_would_stray_from_its_path_is_made_in_the_jail_too() {
+    let cases = [
+        ("opencode", "grep", json!({"pattern": "KEY", "path": "README.md"})),
+        ("opencode", "grep", json!({"pattern": "KEY", "path": "absent"})),
+        ("gemini", "grep_search", json!({"pattern": "KEY", "dir_path": "src", "include_pattern": "../.env"})),
+    ];
+    for (host, tool, input) in cases {
+        let agent = Agent::new(host);
+        agent.world.mkdir("src");
+        agent.world.write(".env", "API_KEY=FAKE-1\n");
+        assert!(!agent.before(tool, input).is("deny", "in the sandbox").reason.contains("FAKE"));
+        agent.before(tool, json!({"pattern": "KEY", "path": "src", "dir_path": "src"})).is("allow", "");
     }
 }

@@ -147,6 +147,6 @@ impl Gate {
         let is_secret = |path: &PathBuf| path.is_file() && self.machine.is_secret_file(path);
         dir.is_dir()
             && (hidden.any(|base| beneath(base, &dir).or(beneath(&dir, base)).is_some())
-                || toprope_sandbox::finds(&dir, &dir, &dirs.state).iter().any(is_secret))
+                || toprope_sandbox::finds(&dir, &dir, &dirs.state).iter().chain([&dir.join("config")]).any(is_secret))
     }
 }
