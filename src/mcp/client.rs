@@ -30,6 +30,8 @@ pub struct Call {
     pub tool: String,
     pub input: Value,
     pub ids: Ids,
+    /// The host, if its hook has said.
+    pub actor: Option<String>,
     pub answered: Option<Answered>,
 }
 
@@ -141,8 +143,7 @@ impl Client {
             return None;
         };
         let Some(name) = params["requestState"].as_str().filter(|state| state.starts_with("toprope-")) else {
-            let ids = self.ids(&message, &tool, &input);
-            return Some(Call { message, tool, input, ids, answered: None });
+            return Some(self.new_call(message, tool, input));
         };
         let response = params["inputResponses"][name].clone();
         let open = self.take(|open| open.name == name && open.way == Way::Result);
@@ -152,23 +153,25 @@ impl Client {
         }
         Some(match open {
             Some(Open { call, question, .. }) => {
-                Call { message, tool, input, ids: call.ids, answered: Some(answered(question, &response)) }
+                Call { message, tool, input, answered: Some(answered(question, &response)), ..call }
             }
-            None => Call { ids: self.ids(&message, &tool, &input), message, tool, input, answered: None },
+            None => self.new_call(message, tool, input),
         })
     }
 
-    /// The host's own ids, so that its hook's records and these are about one call.
-    fn ids(&mut self, message: &Message, tool: &str, input: &Value) -> Ids {
+    /// A call under the host's own ids, so that its hook's records and these are about one call.
+    fn new_call(&mut self, message: Message, tool: String, input: Value) -> Call {
         let meta = message.meta();
         let text = |value: &Value| value.as_str().filter(|id| (1..=256).contains(&id.len())).map(str::to_owned);
         let call = text(&meta["claudecode/toolUseId"]).or(text(&meta["callId"]));
-        let noted = self.inbox.as_mut().and_then(|inbox| inbox.take(tool, input, call.as_deref())).unwrap_or_default();
+        let (noted, actor) =
+            self.inbox.as_mut().and_then(|inbox| inbox.take(&tool, &input, call.as_deref())).unwrap_or_default();
         if let Some(session) = self.given.session.clone().or(noted.session).or(text(&meta["sessionId"])) {
             self.session = session;
         }
         let turn = self.given.turn.clone().or(noted.turn).or(text(&meta["x-codex-turn-metadata"]["turn_id"]));
-        Ids { session: Some(self.session.clone()), turn, call: noted.call.or(call) }
+        let ids = Ids { session: Some(self.session.clone()), turn, call: noted.call.or(call) };
+        Call { message, tool, input, ids, actor, answered: None }
     }
 
     /// Puts a question to the client's person, or else to a console. Gives the call back if there is neither.

@@ -179,8 +179,10 @@ impl Server {
             None if policy.typed_tool(&call.tool).is_some_and(|tool| tool.name == call.tool) => {}
             None => return Ok(None),
         }
-        let (actor, action) =
-            (self.args.grant.actor().map(str::to_owned), Action::Tool { name: call.tool.clone(), input });
+        let (actor, action) = (
+            call.actor.clone().or(self.args.grant.actor().map(str::to_owned)),
+            Action::Tool { name: call.tool.clone(), input },
+        );
         Ok(Some(Request { actor, idempotency_key, ids: call.ids.clone(), ..action.into() }))
     }
 

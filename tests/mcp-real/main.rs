@@ -45,6 +45,10 @@ fn printed(command: &mut Command) -> Value {
 
 /// What a client saw of these calls.
 fn drive(world: &World, client: [&str; 3], calls: &Value, server: &[&str]) -> Value {
+    printed(&mut driver(world, client, calls, server))
+}
+
+fn driver(world: &World, client: [&str; 3], calls: &Value, server: &[&str]) -> Command {
     let mut command = world.command(client[0]);
     // How this machine reaches its registries.
     let names = [
@@ -56,7 +60,8 @@ fn drive(world: &World, client: [&str; 3], calls: &Value, server: &[&str]) -> Va
         "https_proxy",
     ];
     command.envs(names.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-    printed(command.env("PYTHONPATH", "kit/python").args(&client[1..]).arg(calls.to_string()).args(server))
+    command.env("PYTHONPATH", "kit/python").args(&client[1..]).arg(calls.to_string()).args(server);
+    command
 }
 
 #[track_caller]
@@ -170,6 +175,12 @@ fn servers_that_npx_and_uvx_fetch_work() {
     let server = ["npx", "-y", "@modelcontextprotocol/server-everything@2026.8.31"];
     saw(&drive(&world, CLIENTS[2], &json!([["echo", {"message": "hi"}]]), &through(&[], &server)), &["Echo: hi"]);
     let (server, calls) = (["uvx", "mcp-server-time==2026.10.19"], json!([["get_current_time", {"timezone": "UTC"}]]));
+    // An index may keep its files on another host, which a person approves once.
+    driver(&world, CLIENTS[2], &calls, &through(&[], &server)).start().patient().finish();
+    for waiting in world.toprope(&["approvals", "--json"]).finish().ok().stdout.lines() {
+        let waiting: Value = serde_json::from_str(waiting).unwrap();
+        world.toprope(&["approve", "--always", waiting["id"].as_str().unwrap()]).finish().ok();
+    }
     saw(&drive(&world, CLIENTS[2], &calls, &through(&[], &server)), &["datetime"]);
 }
 

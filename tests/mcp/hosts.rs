@@ -19,7 +19,9 @@ fn before(world: &World, tool: &str) -> Value {
 
 #[test]
 fn a_call_that_both_see_is_asked_once_and_joined_in_the_log() {
-    let world = world("rules.deny = ['mcp__notes__drop_notes']");
+    let world = world(
+        "rules.deny = ['mcp__notes__drop_notes']\nrules.allow = ['mcp__notes']\nactors.claude.ask = ['mcp__notes']",
+    );
     let mut peer = Peer::with(gateway(&world, &[]), Era::Legacy, json!({"elicitation": {}}));
     assert_eq!(before(&world, "mcp__notes__list_notes"), "allow");
     succeeded(&peer.asked("list_notes", json!({"n": 1}), yes()).1);

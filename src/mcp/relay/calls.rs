@@ -45,7 +45,8 @@ impl Relay {
 
     fn known_call(&mut self, call: Call) {
         let caller = Caller::from(&call.message);
-        let request = self.guard.request(&call.tool, call.input.clone(), call.ids.clone());
+        let mut request = self.guard.request(&call.tool, call.input.clone(), call.ids.clone());
+        request.actor = call.actor.clone().or(request.actor);
         match self.admit(call, request) {
             Ok(Some((call, admitted))) => {
                 let expectation = self.guard.expectation(&call.tool);

@@ -1,7 +1,7 @@
 //! A call that both a host's hook and a gateway see is the gateway's to ask about, under the hook's ids.
 //!
 //! A gateway holds a lock on a file that is named for its server and for the process that started it. A hook of that
-//! same process appends a note there. A note only names ids: it allows nothing.
+//! same process appends a note there. A note says whose call it is, and allows nothing.
 
 use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File};
@@ -28,6 +28,7 @@ const MOST_NOTES: usize = 256;
 struct Note {
     /// A digest of the tool and its input.
     what: String,
+    actor: Option<String>,
     session: Option<String>,
     turn: Option<String>,
     call: Option<String>,
@@ -90,8 +91,8 @@ impl Inbox {
         Some(Self { path, file: BufReader::new(file), line: String::new(), notes: VecDeque::new() })
     }
 
-    /// The ids that a hook had for this call. `call` is the id that came with it, if one did.
-    pub fn take(&mut self, tool: &str, input: &Value, call: Option<&str>) -> Option<Ids> {
+    /// The ids and the actor that a hook had for this call. `call` is the id that came with it, if one did.
+    pub fn take(&mut self, tool: &str, input: &Value, call: Option<&str>) -> Option<(Ids, Option<String>)> {
         while self.file.read_line(&mut self.line).is_ok() && self.line.ends_with('\n') {
             self.notes.extend(serde_json::from_str(&std::mem::take(&mut self.line)).ok());
             self.notes.drain(..self.notes.len().saturating_sub(MOST_NOTES));
@@ -101,8 +102,8 @@ impl Inbox {
             let what = (!self.notes.is_empty()).then(|| what(tool, input))?;
             self.notes.iter().rposition(|note| note.what == what)
         };
-        let Note { session, turn, call, .. } = self.notes.remove(by_id.or_else(by_content)?)?;
-        Some(Ids { session, turn, call })
+        let Note { session, turn, call, actor, .. } = self.notes.remove(by_id.or_else(by_content)?)?;
+        Some((Ids { session, turn, call }, actor))
     }
 }
 
@@ -144,7 +145,8 @@ impl Gate {
             return Ok(false);
         }
         let Ids { session, turn, call } = request.ids.clone();
-        let line = serde_json::to_string(&Note { what: what(tool, input), session, turn, call });
+        let line =
+            serde_json::to_string(&Note { what: what(tool, input), actor: request.actor.clone(), session, turn, call });
         let written = line.map_err(io::Error::from).and_then(|line| file.write_all((line + "\n").as_bytes()));
         written.map_err(Error::io("write", &path))?;
         let reason = format!("the gateway of the server {name} decides this call");
