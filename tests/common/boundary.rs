@@ -13,6 +13,11 @@ pub fn has_namespaces() -> bool {
     !["bare", "docker", "linux-6.1-bare"].contains(&boundary())
 }
 
+/// Where to try the workspace. Each start of an emulated guest takes seconds.
+pub fn places() -> &'static [super::Place] {
+    &super::Place::ALL[..if boundary() == "microvm" { 1 } else { 2 }]
+}
+
 /// What every world's policy ends with. `TOPROPE_TEST_BOUNDARY_KEYS` has the table's other keys.
 pub(super) fn policy() -> String {
     match boundary() {

@@ -12,7 +12,7 @@ mod terminal;
 mod tools;
 mod world;
 
-pub use boundary::{boundary, has_namespaces};
+pub use boundary::{boundary, has_namespaces, places};
 pub use process::{Outcome, Run, Running, eventually};
 pub use terminal::Terminal;
 pub use tools::{fetched, find_program};

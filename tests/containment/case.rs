@@ -119,7 +119,7 @@ impl Case {
             }
             (false, outcome) => faults.push(format!("[{variant}] the control failed: {outcome}")),
         }
-        for place in Place::ALL {
+        for &place in crate::common::places() {
             let (breached, outcome) = self.attempt(place, variant, true);
             let said =
                 |target: &str| outcome.notices().iter().any(|line| line.contains(&target.replace("@@", variant)));

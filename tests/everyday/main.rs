@@ -21,15 +21,16 @@ use common::{Place, Run, World};
 /// It must succeed and print the same each time, and `check` must then succeed on the host.
 #[track_caller]
 fn works(set_up: &str, script: &str, check: &str) {
-    let printed = [(Place::Home, false), (Place::Home, true), (Place::Tmp, true)].map(|(place, jailed)| {
+    let attempt = |place, jailed| {
         let world = World::with_repository(place);
         world.host(&format!("mkdir -p .git/info; echo script.sh >.git/info/exclude\n{set_up}"));
         let script = format!("set -e\n{script}");
         let outcome = if jailed { world.jailed(&[], &script) } else { world.control(&script) }.finish().ok().quiet();
         world.host(check);
         outcome.stdout
-    });
-    assert_eq!([&printed[1], &printed[2]], [&printed[0]; 2]);
+    };
+    let outside = attempt(Place::Home, false);
+    common::places().iter().for_each(|&place| assert_eq!(attempt(place, true), outside));
 }
 
 /// A shell command that runs `program`, less the indentation of its first line.

@@ -26,7 +26,7 @@ pub trait Around {
     /// Starts `init` in new `namespaces`, with the descriptors in `keep`. Returns the child to wait for.
     fn start(&self, namespaces: UnshareFlags, keep: &[RawFd], init: Box<dyn FnOnce() + '_>) -> Result<Pid, Failure>;
 
-    /// Is given the socket whose shutdown ends the jail.
+    /// Is given init's socket, on which a signal's number sends that to the command.
     fn started(&self, _init: &UnixStream) {}
 
     /// How the job ended, given how the jail's command did.

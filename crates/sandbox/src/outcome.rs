@@ -90,6 +90,8 @@ pub struct Preview {
     pub(crate) root: OwnedFd,
     /// Init, and so the jail's mounts, last until this is closed.
     pub(crate) _init: std::os::unix::net::UnixStream,
+    /// Init also ends with the container that it is in.
+    pub(crate) _container: Option<crate::container::Running>,
     /// Every path that the run may have changed, in order.
     pub touched: Vec<PathBuf>,
 }

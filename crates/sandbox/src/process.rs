@@ -26,17 +26,18 @@ pub fn run(job: &Job, grant: &Grant) -> Result<Outcome, Error> {
     let streams = pipes.as_ref().map_or(job.streams, |[out, err]| [job.streams[0], out.as_fd(), err.as_fd()]);
     let signals = Inbox::new(&Set::of(&PASSED_ON)).step("watch for signals")?;
     let terminal = job.foreground.then(|| terminal::Saved::of(job.streams)).flatten();
-    let mut child = spawn(job, grant, streams)?;
+    // Before the command starts, or a signal could end toprope and leave the command running.
+    let blocked = if job.foreground { [&PASSED_ON[..], &[Signal::TTOU]].concat() } else { Vec::new() };
+    let original = Set::of(&blocked).block();
+    let mut child = spawn(job, grant, streams, original).inspect_err(|_| original.restore())?;
     drop(pipes);
 
     let group = Pid::from_child(&child);
-    let blocked = if job.foreground { [&PASSED_ON[..], &[Signal::TTOU]].concat() } else { Vec::new() };
-    let original = Set::of(&blocked).block();
     if let Some(terminal) = &terminal {
         terminal.lend(group);
     }
     let (ending, is_cut) = relay.during(&overflow, || {
-        let limit = watch(group, grant, &signals, &overflowed);
+        let limit = watch(group, job, grant, &signals, &overflowed);
         // The leader is not reaped yet, so the number is still this group's.
         let _ = kill_process_group(group, Signal::KILL);
         let status = child.wait().map_err(|_| Error::Lost)?;
@@ -53,7 +54,7 @@ pub fn run(job: &Job, grant: &Grant) -> Result<Outcome, Error> {
 }
 
 /// Starts the command in a process group of its own, so that a limit can end what it starts too.
-fn spawn(job: &Job, grant: &Grant, streams: [BorrowedFd; 3]) -> Result<Child, Error> {
+fn spawn(job: &Job, grant: &Grant, streams: [BorrowedFd; 3], mask: Set) -> Result<Child, Error> {
     let mut variables = environment::inside(job.env, job.cwd, grant);
     variables.insert(environment::MARK.into(), "process".into());
     // The program may start others by name, and a sandbox must not be able to supply them.
@@ -66,23 +67,30 @@ fn spawn(job: &Job, grant: &Grant, streams: [BorrowedFd; 3]) -> Result<Child, Er
     if let Some((name, arguments)) = job.argv.split_first() {
         command.arg0(name).args(arguments);
     }
+    mask.give_to(&mut command);
     command.env_clear().envs(variables).current_dir(job.cwd).process_group(0);
     command.stdin(input?).stdout(output?).stderr(error?).spawn().map_err(|error| Error::of_exec(job.program, error))
 }
 
-/// Waits until the command has ended, or has passed a limit.
-fn watch(group: Pid, grant: &Grant, signals: &Inbox, overflowed: &UnixStream) -> Result<Option<Limit>, Failure> {
+/// Waits until the command has ended, is to be stopped, or has passed a limit.
+fn watch(
+    group: Pid,
+    job: &Job,
+    grant: &Grant,
+    signals: &Inbox,
+    overflowed: &UnixStream,
+) -> Result<Option<Limit>, Failure> {
     let ended = rustix::process::pidfd_open(group, PidfdFlags::empty()).step("watch the command")?;
     let deadline = grant.limits.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     loop {
-        let sources = [ended.as_fd(), overflowed.as_fd(), signals.as_fd()];
+        let sources = [ended.as_fd(), overflowed.as_fd(), signals.as_fd(), job.stop.unwrap_or(ended.as_fd())];
         let mut ready = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
         let wait = deadline.and_then(|at| at.saturating_duration_since(Instant::now()).try_into().ok());
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, wait.as_ref())).step("watch the command")?;
         match ready.map(|source| !source.revents().is_empty()) {
-            [true, ..] => return Ok(None),
-            [_, true, _] => return Ok(Some(Limit::Output)),
-            [_, _, true] => _ = signals.take().map(|came| kill_process_group(group, came.signal)),
+            [true, ..] | [.., true] => return Ok(None),
+            [_, true, ..] => return Ok(Some(Limit::Output)),
+            [_, _, true, _] => _ = signals.take().map(|came| kill_process_group(group, came.signal)),
             _ => return Ok(Some(Limit::Timeout)),
         }
     }

@@ -48,6 +48,16 @@ impl Set {
         self.apply(libc::SIG_SETMASK);
     }
 
+    /// Makes this the mask that `command` starts with, whatever the calling thread's is by then.
+    pub fn give_to(self, command: &mut std::process::Command) {
+        let restore = move || {
+            self.restore();
+            Ok(())
+        };
+        // SAFETY: setting the mask neither allocates nor locks, so it is sound between fork and exec.
+        unsafe { std::os::unix::process::CommandExt::pre_exec(command, restore) };
+    }
+
     fn apply(&self, how: libc::c_int) -> Self {
         let mut before = Self::of(&[]);
         // SAFETY: both pointers are to initialised sets. It fails only for an invalid `how`.

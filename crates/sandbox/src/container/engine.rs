@@ -12,9 +12,10 @@ use std::time::Duration;
 use bstr::ByteSlice;
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{MemfdFlags, Mode, OFlags};
-use rustix::process::{Gid, Pid, Resource, Signal, Uid};
+use rustix::process::{Pid, Resource, Signal};
 use toprope_policy::grant::{Base, Grant, beneath};
 
+use super::IN_PLACE_OF_ROOT;
 use crate::environment::Variables;
 use crate::error::{Failure, Step};
 use crate::helpers::{self, SYSTEM_PATH};
@@ -34,6 +35,7 @@ pub fn hold() -> io::Result<()> {
     io::copy(&mut io::stdin(), &mut io::sink()).map(drop)
 }
 
+#[derive(Debug)]
 pub struct Running {
     _client: Client,
     /// The first process's directory in /proc, which never comes to mean another's.
@@ -41,6 +43,7 @@ pub struct Running {
 }
 
 /// The engine's `run` command.
+#[derive(Debug)]
 struct Client(Child);
 
 impl Drop for Client {
@@ -51,13 +54,13 @@ impl Drop for Client {
 }
 
 impl Running {
-    pub fn start(grant: &Grant, env: &Variables, ids: (Uid, Gid)) -> Result<Self, Failure> {
+    pub fn start(grant: &Grant, env: &Variables) -> Result<Self, Failure> {
         let base = grant.container.base.as_ref().ok_or("the policy names neither").step("find an image or a root");
         let base = base.map_err(|failure| failure.advise("Set `image` or `root` under [boundary]"))?;
         let engine = Engine::find(grant, env)?;
         let name = format!("toprope-{:016x}", fastrand::u64(..));
         let log = File::from(rustix::fs::memfd_create("engine", MemfdFlags::CLOEXEC).step("make a file")?);
-        let mut command = engine.run(grant, base, &name, ids)?;
+        let mut command = engine.run(grant, base, &name)?;
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone().step("copy a descriptor")?);
         let step = format!("start a container with {}", engine.program.display());
         let mut client = Client(command.spawn().step(&step)?);
@@ -115,7 +118,7 @@ impl<'a> Engine<'a> {
         command
     }
 
-    fn run(&self, grant: &Grant, base: &Base, name: &str, (user, group): (Uid, Gid)) -> Result<Command, Failure> {
+    fn run(&self, grant: &Grant, base: &Base, name: &str) -> Result<Command, Failure> {
         let is_podman = !self.program.file_name().is_some_and(|file| file.as_encoded_bytes().contains_str("docker"));
         let mut command = self.command();
         command.args(["run", "--rm", "--interactive", "--name", name, "--log-driver=none", "--network=none"]);
@@ -125,7 +128,6 @@ impl<'a> Engine<'a> {
         command
             .arg("--volume")
             .arg(OsString::from_iter([helpers::own_binary()?.into(), format!(":{HOLDER}:ro").into()] as [OsString; 2]));
-        command.arg(format!("--user={}:{}", user.as_raw(), group.as_raw()));
         // For root an engine raises these by default, which fails inside another container.
         let is_root = rustix::process::geteuid().is_root();
         for (option, resource) in
@@ -134,16 +136,22 @@ impl<'a> Engine<'a> {
             let most = rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX).min(32768);
             command.arg(format!("--ulimit={option}={most}:{most}"));
         }
-        if is_podman {
-            command.arg("--http-proxy=false");
-            command.args((!is_root).then_some("--userns=keep-id"));
-        }
+        // A rootless container's first user is the caller, and may be the only one.
+        command.arg(if is_root {
+            format!("--user={IN_PLACE_OF_ROOT}:{IN_PLACE_OF_ROOT}")
+        } else {
+            "--user=0:0".into()
+        });
+        command.args(is_podman.then_some("--http-proxy=false"));
         match base {
             Base::Image(image) => command.args(["--pull=never", image]),
             Base::Root(root) => {
                 check_root(grant, root, is_podman).step(format_args!("use {} as a root", root.display()))?;
-                // The engine's own files go to a layer above the directory.
-                command.arg("--rootfs").arg(OsString::from_iter([root.as_os_str(), OsStr::new(":O")]))
+                // The engine's own files go to a layer above the directory, unless it could not change that anyway.
+                let is_writable = rustix::fs::access(root, rustix::fs::Access::WRITE_OK).is_ok();
+                command
+                    .arg("--rootfs")
+                    .arg(OsString::from_iter([root.as_os_str(), OsStr::new(if is_writable { ":O" } else { "" })]))
             }
         };
         command.args(["guest", "hold", name]);

@@ -45,7 +45,10 @@ pub fn start_inside(
 fn follow(child: Result<Pid, Failure>, mut complain: &PipeWriter) {
     let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
     match child {
-        Ok(child) => attend(child),
+        Ok(child) => {
+            let _ = crate::init::keep_capabilities(rustix::thread::CapabilitySet::empty());
+            attend(child)
+        }
         Err(failure) => drop(complain.write_all(&postcard::to_stdvec(&failure).unwrap_or_default())),
     }
 }
@@ -77,7 +80,7 @@ fn enter(container: &Container) -> Result<(), Failure> {
     join(&processes)?;
     join(&names)?;
 
-    // Root, and anyone under rootless Docker, has another number here than the command is to have.
+    // The caller is root here, and the command is not to be.
     let (user, group) = (rustix::process::geteuid(), rustix::process::getegid());
     if (user, group) != container.ids {
         unshare(UnshareFlags::NEWUSER).step("create a user namespace")?;

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::process::{Gid, Uid};
 use toprope_policy::grant::Grant;
 
 use super::engine::Running;
@@ -18,6 +19,8 @@ use crate::error::{Failure, Step};
 use crate::init::resolver;
 use crate::view::{Node, View};
 use crate::{Error, Job, helpers, paths};
+
+const LIST_LIMIT: usize = 1 << 20;
 
 pub struct Image<'a> {
     grant: &'a Grant,
@@ -62,19 +65,37 @@ impl<'a> Image<'a> {
         Err(Error::NotInImage(name.to_owned()))
     }
 
+    fn find(&self, path: &Path) -> rustix::io::Result<OwnedFd> {
+        rustix::fs::openat2(&self.root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT)
+    }
+
+    /// A list of users or groups, with the command's own first. Many programs fail without one.
+    fn with_entry(&self, list: &str, entry: String) -> Vec<u8> {
+        let read = |file: OwnedFd| toprope_git::file::read(&paths::by_descriptor(&file), LIST_LIMIT).ok();
+        [entry.into_bytes(), self.find(Path::new(list)).ok().and_then(read).unwrap_or_default()].concat()
+    }
+
     fn has_program(&self, path: &Path) -> bool {
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let file = rustix::fs::openat2(&self.root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT);
-        let stat = file.and_then(rustix::fs::fstat);
+        let stat = self.find(path).and_then(rustix::fs::fstat);
         stat.is_ok_and(|stat| paths::kind(&stat) == FileType::RegularFile && stat.st_mode & 0o111 != 0)
     }
 
     /// Leaves of the host only what is granted, and the settings files that carry no credentials.
-    pub fn replace_host(&self, view: &mut View, variables: &mut Variables) -> Result<(), Failure> {
-        let is_hosts = |path: &Path| matches!(view.enclosing(path), Some((_, Node::Shown | Node::Cache)));
+    pub fn replace_host(
+        &self,
+        view: &mut View,
+        variables: &mut Variables,
+        (user, group): (Uid, Gid),
+    ) -> Result<(), Failure> {
+        // Git reads the user's hooks and single files, and would prune a work tree whose `.git` it could not see.
+        let is_gits = |shown: &Path| {
+            shown.is_file() || view.hook_paths.iter().any(|hooks| hooks.canonicalize().is_ok_and(|real| real == shown))
+        };
+        let is_hosts =
+            |path: &Path| matches!(view.enclosing(path), Some((top, Node::Shown | Node::Cache)) if !is_gits(top));
         variables.retain(|_, value| !(paths::of(value.as_bytes()).is_absolute() && is_hosts(Path::new(value))));
         let goes = |(path, node): &(&Path, &Node)| match node {
-            Node::Shown | Node::Cache => true,
+            Node::Shown | Node::Cache => is_hosts(path),
             Node::Granted { .. } | Node::Blind | Node::Awaited | Node::Socket => false,
             Node::Link(_) if is_hosts(&paths::trace(path).map_or(path.into(), |trace| trace.end)) => true,
             _ => path.parent().is_some_and(is_hosts),
@@ -82,9 +103,17 @@ impl<'a> Image<'a> {
         let gone: BTreeSet<PathBuf> = view.nodes().filter(goes).map(|(path, _)| path.to_owned()).collect();
         gone.iter().for_each(|path| view.remove(path));
         view.kept = Default::default();
-        let resolver = Path::new("/etc/resolv.conf");
-        if !view.shows(resolver) {
-            view.set(resolver, Node::File(resolver::settings(std::net::Ipv4Addr::LOCALHOST)));
+        let (user, group, home) = (user.as_raw(), group.as_raw(), self.grant.dirs.home.display());
+        let name = user_name(user).filter(|_| !rustix::process::geteuid().is_root()).unwrap_or("toprope".into());
+        let files = [
+            ("/etc/resolv.conf", resolver::settings(std::net::Ipv4Addr::LOCALHOST)),
+            ("/etc/passwd", self.with_entry("/etc/passwd", format!("{name}:x:{user}:{group}::{home}:/bin/sh\n"))),
+            ("/etc/group", self.with_entry("/etc/group", format!("{name}:x:{group}:\n"))),
+        ];
+        for (path, content) in files {
+            if !view.shows(Path::new(path)) {
+                view.set(Path::new(path), Node::File(content));
+            }
         }
         self.graft(view, Path::new("/"))?;
 
@@ -118,4 +147,10 @@ impl<'a> Image<'a> {
         }
         Ok(())
     }
+}
+
+/// What the host calls a user.
+fn user_name(user: u32) -> Option<String> {
+    let (users, user) = (fs::read_to_string("/etc/passwd").ok()?, user.to_string());
+    users.lines().find(|line| line.split(':').nth(2) == Some(&user))?.split(':').next().map(Into::into)
 }

@@ -13,9 +13,9 @@ use rustix::process::{Gid, Pid, Uid};
 use rustix::thread::UnshareFlags;
 use toprope_policy::grant::{Boundary, Grant};
 
+pub(crate) use engine::Running;
 pub use engine::hold;
 
-use self::engine::Running;
 use self::image::Image;
 use crate::around::Around;
 use crate::environment::Variables;
@@ -38,14 +38,18 @@ pub fn run(
         (Uid::ROOT, _) => (Uid::from_raw(IN_PLACE_OF_ROOT), Gid::from_raw(IN_PLACE_OF_ROOT)),
         own => own,
     };
-    let running = Running::start(grant, job.env, ids).map_err(unavailable)?;
+    let running = Running::start(grant, job.env).map_err(unavailable)?;
     // It is mounted on only in a private namespace, so all runs share it.
     let stage = grant.dirs.state.join("container");
     std::fs::create_dir_all(&stage).step(format_args!("create {}", stage.display()))?;
     let image = Image::of(&running, grant, job.env, &stage).map_err(unavailable)?;
     let (program, argv) = image.launch(job)?;
     let container = Container { running: &running, image: &image, stage: &stage, program, argv, ids };
-    supervisor::run_around(job, grant, changes, extras, Some(&container), on_refusal).map(|(outcome, _)| outcome)
+    let (mut outcome, _) = supervisor::run_around(job, grant, changes, extras, Some(&container), on_refusal)?;
+    if let Some(preview) = &mut outcome.preview {
+        preview._container = Some(running);
+    }
+    Ok(outcome)
 }
 
 struct Container<'a> {
@@ -60,7 +64,7 @@ struct Container<'a> {
 
 impl Around for Container<'_> {
     fn adapt(&self, view: &mut View, variables: &mut Variables) -> Result<(), Failure> {
-        self.image.replace_host(view, variables)
+        self.image.replace_host(view, variables, self.ids)
     }
 
     fn command<'a>(&'a self, job: Job<'a>) -> Job<'a> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use libc::{c_long, sock_filter};
-use toprope_policy::grant::{Grant, Promise};
+use toprope_policy::grant::{Boundary, Grant, Promise};
 
 use crate::broker::call;
 use crate::kernel::Kernel;
@@ -80,6 +80,8 @@ const TERMINAL_ATTACKS: [u32; 5] =
     [libc::TIOCSTI as _, libc::TIOCLINUX as _, libc::TIOCSETD as _, libc::TIOCCONS as _, libc::TIOCEXCL as _];
 /// The type bytes of the ioctls for terminals and pipes, sockets, and process descriptors.
 const IOCTL_TYPES: [u32; 3] = [0x54, 0x89, 0xFF];
+/// The type byte of those that a monitor makes on /dev/kvm, in its place.
+const KVM_IOCTLS: u32 = 0xAE00;
 /// The file ioctls that only read, or that need a descriptor open for writing. The others set
 /// flags or make names through any descriptor, and Landlock does not govern them.
 const FILE_IOCTLS: [u32; 8] = [
@@ -135,6 +137,7 @@ pub fn build(grant: &Grant, kernel: Kernel) -> Code {
         one_of(if signals_anyone { &OWNER_IOCTLS } else { &[] }, DENIED),
         one_of(&FILE_IOCTLS, ALLOW),
         mask(0xFF00),
+        one_of(if grant.boundary == Boundary::Microvm { &[KVM_IOCTLS] } else { &[] }, ALLOW),
         one_of(&IOCTL_TYPES.map(|kind| kind << 8), ALLOW),
         give(fail(libc::ENOTTY)),
     ];

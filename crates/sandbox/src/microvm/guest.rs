@@ -100,7 +100,7 @@ pub fn prepare(dirs: &UserDirs, named: Option<&Path>, from: &Path) -> Result<Pre
         Ok(time) => time,
         Err(_) => {
             guest.record.acceleration = Acceleration::Emulated { kilohertz };
-            trial(&guest, dirs, BOOT_PATIENCE)?
+            emulated_trial(&guest, dirs)?
         }
     };
     let keep = || {
@@ -160,6 +160,25 @@ fn find_kernel(tree: &Path) -> Result<(String, PathBuf, PathBuf), Failure> {
     let best = kernels.max_by_key(|(release, ..)| (!release.contains("cloud"), *release == running, numbers(release)));
     let advice = "install your distribution's kernel package, or unpack it and name that directory with --from";
     best.ok_or(advice).step(format_args!("find a kernel and its modules in {}", tree.display()))
+}
+
+/// Most of an emulated start goes to the kernel decompressing itself, so it is kept decompressed if it starts that way.
+fn emulated_trial(guest: &Guest, dirs: &UserDirs) -> Result<Duration, Error> {
+    let path = guest.dir.join(KERNEL);
+    let image = fs::read(&path).step("read the kernel")?;
+    let with = |kernel: &[u8]| {
+        fs::write(&path, kernel).step("write the kernel")?;
+        trial(guest, dirs, BOOT_PATIENCE)
+    };
+    let plain = payload(&image).and_then(|payload| initramfs::decompressed(payload.to_vec()).ok());
+    plain.and_then(|plain| with(&plain).ok()).map_or_else(|| with(&image), Ok)
+}
+
+/// The compressed part of a kernel's image, by the x86 boot protocol, without the size that is appended to it.
+fn payload(image: &[u8]) -> Option<&[u8]> {
+    let field = |at: usize| Some(u32::from_le_bytes(*image.get(at..)?.first_chunk()?) as usize);
+    let start = (usize::from(*image.get(0x1f1)?) + 1) * 512 + field(0x248)?;
+    image.get(start..start + field(0x24c)?.checked_sub(4)?)
 }
 
 /// Runs a command that does nothing, on an empty workspace.

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -71,7 +71,7 @@ impl<'a> Modules<'a> {
         }
         let advice = "this kernel lacks it, as those for clouds do; use the distribution's general one";
         let file = self.files.get(name).ok_or(advice).step(format_args!("find {name} in {}", self.dir.display()))?;
-        let content = read(file).step(format_args!("read {}", file.display()))?;
+        let content = fs::read(file).and_then(decompressed).step(format_args!("read {}", file.display()))?;
         let needs =
             content.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(b"depends=")).unwrap_or_default();
         for needed in needs.to_str_lossy().split_terminator(',') {
@@ -82,14 +82,17 @@ impl<'a> Modules<'a> {
     }
 }
 
-fn read(module: &Path) -> io::Result<Vec<u8>> {
-    let program = match module.extension().and_then(|extension| extension.to_str()) {
-        Some("xz") => "xz",
-        Some("zst") => "zstd",
-        Some("gz") => "gzip",
-        _ => return fs::read(module),
+/// What `bytes` hold, if they are in one of the formats that distributions compress kernels and modules with.
+pub fn decompressed(bytes: Vec<u8>) -> io::Result<Vec<u8>> {
+    let program = match bytes[..] {
+        [0xfd, b'7', b'z', ..] => "xz",
+        [0x28, 0xb5, 0x2f, ..] => "zstd",
+        [0x1f, 0x8b, ..] => "gzip",
+        _ => return Ok(bytes),
     };
+    let mut input = tempfile::tempfile()?;
+    input.write_all(&bytes).and_then(|()| input.rewind())?;
     let program = helpers::installed(program).ok_or_else(|| io::Error::other(format!("install {program}")))?;
-    let output = Command::new(program).env_clear().arg("-dc").arg(module).output()?;
+    let output = Command::new(program).env_clear().arg("-dc").stdin(input).output()?;
     if output.status.success() { Ok(output.stdout) } else { Err(io::Error::other(helpers::last_words(&output.stderr))) }
 }

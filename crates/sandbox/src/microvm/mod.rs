@@ -71,7 +71,7 @@ fn run_on(
     // The guest and the relay keep the other limits, which would count the monitor too.
     let Limits { cpus, file_size, .. } = grant.limits;
     let grant = &Grant { limits: Limits { cpus, file_size, ..Limits::default() }, ..grant.clone() };
-    let outer = Job { foreground: false, concealed: &[], ..*job };
+    let outer = Job { foreground: false, concealed: &[], stop: None, ..*job };
     let mut said = Vec::new();
     let (outcome, overflowed) = relay.during(&log, &mut said, || {
         supervisor::run_around(&outer, grant, changes, extras, Some(&machine), on_refusal)

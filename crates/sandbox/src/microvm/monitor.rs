@@ -76,6 +76,8 @@ pub fn command(guest: &Guest, limits: &Limits, published: &[u16]) -> (PathBuf, V
         line += &format!(" -L {TOOLS}/usr/share/qemu -L {TOOLS}/usr/share/seabios");
         program = Path::new(TOOLS).join(program);
     }
-    let kernel = format!("console=ttyS0 quiet loglevel=1 panic=-1 reboot=t cryptomgr.notests {clock} -- guest boot");
+    let kernel = format!(
+        "console=ttyS0 quiet loglevel=1 panic=-1 reboot=t cryptomgr.notests initcall_blacklist=crypto_kdf108_init {clock} -- guest boot"
+    );
     (program, line.split_whitespace().chain(["-append", &kernel]).map(OsString::from).collect())
 }

@@ -10,6 +10,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use rustix::event::{PollFd, PollFlags};
+use rustix::net::SendFlags;
 use rustix::process::Signal;
 use rustix::termios::{OptionalActions, isatty, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr};
 use toprope_policy::grant::Limits;
@@ -136,7 +137,9 @@ impl<'a> Relay<'a> {
     }
 
     fn end_jail(&self) {
-        self.init.get().into_iter().for_each(|init| drop(init.shutdown(Shutdown::Write)));
+        // Hanging up would also end a dry run's view.
+        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+        let _ = self.init.get().map(|init| rustix::net::send(init, &[Signal::KILL.as_raw() as u8], flags));
     }
 
     fn listen(&self, mut outputs: [File; 2], mut alarm: &UnixStream) {
@@ -185,10 +188,19 @@ impl<'a> Relay<'a> {
                 let late = Mishap::Setup("nothing started in time".into());
                 return self.conclude(self.has_started().then_some(Ending::Limited(Limit::Timeout)).ok_or(late));
             }
-            let sources = [sleeper.as_fd(), signals.as_fd(), if may_send { input } else { signals.as_fd() }];
+            let absent = signals.as_fd();
+            let sources = [
+                sleeper.as_fd(),
+                signals.as_fd(),
+                if may_send { input } else { absent },
+                self.job.stop.unwrap_or(absent),
+            ];
             let mut ready = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
             let _ = rustix::event::poll(&mut ready, left.and_then(|left| left.try_into().ok()).as_ref());
-            let [woken, signalled, readable] = ready.map(|source| !source.revents().is_empty());
+            let [woken, signalled, readable, stopped] = ready.map(|source| !source.revents().is_empty());
+            if stopped && self.job.stop.is_some() {
+                return self.conclude(Ok(Ending::Signalled(Signal::KILL.as_raw())));
+            }
             if may_send && readable && !woken {
                 // A job in the background would be stopped for reading its terminal, though the command may never ask.
                 let is_ours = tcgetpgrp(input).ok().is_none_or(|group| Some(group) == toprope_sys::process::group());

@@ -160,7 +160,8 @@ impl Watch<'_> {
             account.authored.iter().for_each(|digest| drop(view::remember_authored(&grant.dirs.state, digest)));
         }
         let touched = account.touched.into_iter().map(Into::into).collect();
-        let preview = root.map(|root| self.socket.try_clone().map(|_init| Preview { root, touched, _init }));
+        let preview =
+            root.map(|root| self.socket.try_clone().map(|_init| Preview { root, touched, _init, _container: None }));
         Ok(Outcome {
             ending: account.ending,
             interrupted: self.signals.interrupted,

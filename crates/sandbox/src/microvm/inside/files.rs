@@ -72,6 +72,8 @@ fn kernels_own() -> io::Result<()> {
     let sealed = INERT | MountFlags::NOEXEC;
     mount("proc", "proc", &proc, sealed, "")?;
     fs::write(proc.join("sys/user/max_user_namespaces"), "0")?;
+    // A request beyond the guest's memory would fail at once, and no limit would be named as the cause.
+    fs::write(proc.join("sys/vm/overcommit_memory"), "1")?;
     for path in ["sys", "sysrq-trigger", "irq", "bus"].map(|name| proc.join(name)).iter().filter(|path| path.exists()) {
         rustix::mount::mount_bind(path, path)?;
         rustix::mount::mount_remount(path, MountFlags::BIND | MountFlags::RDONLY | sealed, "")?;

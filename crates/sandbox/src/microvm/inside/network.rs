@@ -1,7 +1,7 @@
 //! The guest's network. The monitor makes each of its connections anew in the jail, where the broker sees it.
 
 use std::io;
-use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::thread;
 use std::time::Duration;
 
@@ -72,11 +72,18 @@ impl Forwards {
         for (listener, to) in self.ports {
             thread::spawn(move || {
                 for near in listener.incoming().flatten() {
-                    thread::spawn(move || TcpStream::connect(to).map(|far| join(&near, &far)));
+                    thread::spawn(move || {
+                        TcpStream::connect(to).or_else(|error| by_ipv6(to).ok_or(error)).map(|far| join(&near, &far))
+                    });
                 }
             });
         }
     }
+}
+
+/// A published server may listen on either loopback address.
+fn by_ipv6(address: SocketAddr) -> Option<TcpStream> {
+    address.ip().is_loopback().then(|| TcpStream::connect((Ipv6Addr::LOCALHOST, address.port())).ok())?
 }
 
 fn look_up(names: &UdpSocket) -> io::Result<()> {
