@@ -42,11 +42,13 @@ pub struct Agent<'a> {
     pub hooks: Hooks,
 }
 
+type Accepts = dyn Fn(&[OsString]) -> bool + Send + Sync;
+
 /// How a hook call from inside is served: by this program, on the host.
 pub struct Hooks {
     pub program: PathBuf,
     /// Whether the program is safe with these arguments, whoever chose them.
-    pub accepts: Box<dyn Fn(&[OsString]) -> bool + Send + Sync>,
+    pub accepts: Box<Accepts>,
     pub variables: Vec<(OsString, OsString)>,
 }
 

@@ -72,8 +72,8 @@ impl Mounts {
             let parent = path.parent().unwrap_or(path);
             let over_host = view.shows(parent);
             // A private layer can take a new name.
-            let over_host =
-                over_host && !(matches!(view.enclosing(parent), Some((_, Node::Borrowed))) && !path.exists());
+            let is_new = matches!(view.enclosing(parent), Some((_, Node::Borrowed))) && !path.exists();
+            let over_host = over_host && !is_new;
             let placed = if over_host { Ok(()) } else { self.make_directories(parent, &mut made) };
             placed
                 .and_then(|()| self.place(view, path, node, over_host))
