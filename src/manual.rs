@@ -37,3 +37,22 @@ pub fn man(args: ManArgs) -> Outcome {
     }
     Ok(ExitCode::SUCCESS)
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[test]
+    fn each_command_that_people_type_has_examples_that_parse() {
+        let top = Cli::command();
+        for command in top.get_subcommands().filter(|command| command.get_name() != "launch").chain([&top]) {
+            let help = command.get_after_help().unwrap_or_else(|| panic!("{command} has no example")).to_string();
+            for example in help.lines().skip(1) {
+                let parsed = Cli::try_parse_from(shlex::split(example).expect("a shell line"));
+                assert_eq!(parsed.err().map(|error| error.to_string()), None, "{example}");
+            }
+        }
+    }
+}
