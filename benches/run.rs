@@ -1,6 +1,6 @@
 //! The cost of `toprope run` with its defaults, beside no sandbox and bubblewrap in its simplest set-up.
 //!
-//! `cargo bench --bench run [-- NAME]` needs `bwrap`, and for the build, `tests/projects/prepare`.
+//! `cargo bench --bench run [-- NAME]` needs `bwrap`, and for the real projects, `tests/projects/prepare`.
 
 #![allow(clippy::unwrap_used, reason = "a failure here should end the benchmark")]
 
@@ -31,7 +31,7 @@ struct Job {
     rounds: usize,
 }
 
-const JOBS: [Job; 9] = [
+const JOBS: [Job; 11] = [
     Job {
         name: "start-up, small workspace",
         set_up: |_| {},
@@ -113,6 +113,33 @@ const JOBS: [Job; 9] = [
         session: false,
         argv: &["cargo", "build", "-q", "--offline", "--locked"],
         rounds: 15,
+    },
+    Job {
+        name: "pytest of click",
+        set_up: |world| {
+            world.copy(fetched("python/project"), ".");
+            world.copy(fetched("python/wheels"), "wheels");
+            world.host("python3 -m venv .venv; .venv/bin/pip install -q --no-index --find-links wheels . pytest");
+        },
+        reset: None,
+        session: false,
+        argv: &[".venv/bin/pytest", "-q"],
+        rounds: 9,
+    },
+    Job {
+        name: "npm ci of minimist",
+        set_up: |world| {
+            let prefix = world.home.join(".nvm/versions/node/v0");
+            world.search.push(".nvm/versions/node/v0/bin");
+            world.copy(fetched("node/tools"), &prefix);
+            world.install(find_program("node").unwrap(), prefix.join("bin/node"));
+            world.copy(fetched("node/project"), ".");
+            world.copy(fetched("node/npm-home/_cacache"), world.home.join(".npm/_cacache"));
+        },
+        reset: Some("rm -rf node_modules"),
+        session: false,
+        argv: &["npm", "ci", "--offline", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"],
+        rounds: 5,
     },
 ];
 
