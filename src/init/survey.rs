@@ -42,6 +42,10 @@ const SERVERS: [(&str, u16); 6] = [
 /// A key of an env file whose value is the address of a database on this machine.
 const LOCAL_LOGIN: &str = r#"(?m)^\W*(?:export\s+)?(\w+)\s*=\s*["']?(?:postgres|mysql|mariadb|redis|mongodb|amqp)[\w+]*://[^\s@/]*@(?:localhost|127\.0\.0\.1)[:/][^\s@,]*\s*$"#;
 
+/// The key that such an address takes its password from.
+const LOCAL_PASSWORD: &str =
+    r"(?:postgres|mysql|mariadb|redis|mongodb|amqp)[\w+]*://[^\s@/]*:\$\{?(\w+)\}?@(?:localhost|127\.0\.0\.1)[:/]";
+
 /// An entry for a list of the policy, or a setting.
 pub struct Offer {
     /// It serves every project, so it goes in the user's own policy.
@@ -140,7 +144,8 @@ pub fn survey(gate: &Gate) -> Vec<Offer> {
 fn logins(workspace: &Path, dirs: &[PathBuf]) -> impl Iterator<Item = Offer> {
     let files = dirs.iter().flat_map(|dir| [".env", ".env.local", ".env.test"].map(|name| dir.join(name)));
     files.filter(|path| !path.is_symlink()).filter_map(move |path| {
-        let keys = captures(LOCAL_LOGIN, &[read_text(&path).ok()?]);
+        let text = [read_text(&path).ok()?];
+        let keys = [captures(LOCAL_LOGIN, &text), captures(LOCAL_PASSWORD, &text)].concat();
         let file =
             path.strip_prefix(workspace).ok()?.to_str().filter(|file| !keys.is_empty() && !file.contains('*'))?;
         let what = format!("reading the local database's password: {} in {file}", keys.join(", "));

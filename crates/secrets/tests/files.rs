@@ -68,6 +68,8 @@ fn other_values_are_masked() {
         ("HOST=$(hunter2)", "HOST=X"),
         ("APP_NAME=a8f3k2m9x7q1", "APP_NAME=X"),
         ("U=postgres://app:hunter2@db:5432/app?sslmode=disable", "U=\"postgres://app:X@db:5432/app?sslmode=disable\""),
+        ("ADMIN=ada@corp.test", "ADMIN=X@example.com"),
+        ("PASSWORD=hun@ter.2", "PASSWORD=X"),
         ("U=redis://:hun@ter2@cache", "U=redis://:X@cache"),
         ("U=postgres://app:12/hunter2@db/app", "U=postgres://X"),
         ("U=https://hunter@h.test/1", "U=https://X@h.test/1"),

@@ -92,6 +92,13 @@ impl Probe {
     }
 }
 
+/// The files that `path` stands for, if the name of its directory is `*`.
+fn matching(path: PathBuf) -> Vec<PathBuf> {
+    let wide = path.parent().filter(|dir| dir.ends_with("*")).and_then(|dir| dir.parent()).zip(path.file_name());
+    let Some((dir, name)) = wide else { return vec![path] };
+    dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path().join(name)).collect()
+}
+
 impl Indexes {
     pub fn new(dirs: UserDirs, programs: SearchPath) -> Self {
         Self { dirs, programs, origins: OnceLock::new() }
@@ -141,7 +148,8 @@ impl Indexes {
             let answer = asked.map(|asked| asked.answer(deadline)).transpose();
             is_whole &= answer.is_ok();
             let printed = answer.ok().flatten().filter(|(_, succeeded)| *succeeded || probe.stderr);
-            let files = probe.files.iter().filter_map(|entry| files::read(&self.file(data, entry)?).ok());
+            let paths = probe.files.iter().filter_map(|entry| self.file(data, entry)).flat_map(matching);
+            let files = paths.filter_map(|path| files::read(&path).ok());
             let variables = probe.variables.iter().filter_map(env::var_os).map(|value| value.into_encoded_bytes());
             for text in printed.map(|(output, _)| output).into_iter().chain(files).chain(variables) {
                 origins.extend(probe.origins(&String::from_utf8_lossy(&text)));

@@ -20,7 +20,18 @@ pub fn mask<'a>(key: &str, value: &'a str) -> Cow<'a, str> {
     if let Some((scheme, rest)) = value.split_once("://") {
         return mask_url(scheme, rest, meaning).map_or(MASK.into(), Cow::Owned);
     }
-    if is_harmless(meaning, value) { value.into() } else { MASK.into() }
+    match value {
+        _ if is_harmless(meaning, value) => value.into(),
+        // Programs check an address as they start, and some refuse the domains that are reserved for tests.
+        _ if meaning != Meaning::Secret && is_email(value) => format!("{MASK}@example.com").into(),
+        _ => MASK.into(),
+    }
+}
+
+fn is_email(value: &str) -> bool {
+    value
+        .split_once('@')
+        .is_some_and(|(user, domain)| is_plain(user, "-_.+") && is_plain(domain, "-.") && domain.contains('.'))
 }
 
 fn is_harmless(meaning: Meaning, value: &str) -> bool {
