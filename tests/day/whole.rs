@@ -141,5 +141,6 @@ fn three_agents_work_a_day_and_only_the_push_and_first_uses_are_asked() {
         "{prompts:#?}"
     );
     world.toprope(&["audit", "verify"]).finish().ok();
-    assert!(!json!(world.audit()).to_string().contains("hunter"));
+    let log = json!(world.audit()).to_string();
+    assert!(!log.contains(PASSWORD) && !log.contains(LIVE_KEY));
 }

@@ -130,8 +130,9 @@ fn a_masked_copy_is_never_committed() {
     assert_eq!(world.host("git diff --cached --name-only").stdout, "b\n");
 
     world.host("echo TOKEN=hunter2 >.env.test");
-    let outcome = world.run(&[], &["git", "commit", "-qam", "3"]).finish().exits(128);
-    assert!(outcome.notices().iter().any(|line| line.contains("stage") && line.contains(".env.test")), "{outcome}");
+    world.jailed(&[], "git diff --exit-code && git commit -qam b").finish().ok().quiet();
+    assert_eq!(world.host("git show HEAD:.env.test; git status --short -uno").stdout, "TOKEN=fake\n M .env.test\n");
+    world.jailed(&[], "git add -f '.env.my local'").finish().exits(128).says(&["stage", ".env"]);
     world.run(&["--write", ".env.test"], &["git", "commit", "-qam", "3"]).finish().ok();
     assert_eq!(world.host("git show HEAD:.env.test").stdout, "TOKEN=hunter2\n");
 }

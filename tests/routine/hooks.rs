@@ -61,6 +61,22 @@ fn skipping_a_hook_or_a_signature_is_asked_about() {
 }
 
 #[test]
+fn a_protected_file_can_be_saved_under_a_passing_name() {
+    // As uv does: the passing file stays open while it is filled by its name, and while it is moved.
+    let save = "dir=.venv/lib/site-packages/pkg/.agents/skills/a; mkdir -p $dir; cd $dir
+        exec 3>.tmp1; echo open >.tmp1; echo closed >.tmp2; exec 4>.tmp3; unlink .tmp3
+        python3 -c 'import os; os.chmod(\".tmp1\", 0o755); os.rename(\".tmp1\", \"one.md\"); os.rename(\".tmp2\", \"two.md\")'";
+    let desk = Desk::new("");
+    let saved = desk.jailed(&[], &format!("set -e; {save}")).finish().ok();
+    assert_eq!(desk.host("find .venv -type f").stdout, "");
+    approve(&desk, &saved);
+    assert_eq!(
+        desk.host("cd .venv/*/*/*/.agents/*/*; ls -A; cat *; test -x one.md").stdout,
+        "one.md\ntwo.md\nopen\nclosed\n"
+    );
+}
+
+#[test]
 fn a_packages_editor_files_are_nothing_to_approve() {
     let desk = Desk::new("");
     let write =

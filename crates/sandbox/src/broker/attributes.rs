@@ -29,7 +29,13 @@ impl Broker<'_, '_> {
                     .and_then(|()| apply(&object, attribute));
             }
         }
-        let mut object = match self.walk(caller).subject(subject)? {
+        let place = self.walk(caller).subject(subject)?;
+        if let Place::Entry(entry) = &place
+            && let Some(result) = self.set_on_draft(&entry.path, attribute)
+        {
+            return result;
+        }
+        let mut object = match place {
             Place::Entry(entry) => match (self.staging.held(&entry.path), attribute) {
                 (Some(held), Attribute::Mode(mode)) if held.kind != VersionKind::Symlink => {
                     held.kind = VersionKind::File { mode: mode & 0o777 };

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use rustix::io::{Errno, Result};
+use toprope_git::Repository;
 use toprope_policy::grant::{Barrier, Rights, beneath, protected};
 use toprope_policy::list;
 
@@ -79,8 +80,16 @@ impl Broker<'_, '_> {
             Some((_, Node::Cover(Cover::Masked { .. } | Cover::Replaced(_) | Cover::GitConfig(_))))
                 if !self.grant.rights(path).is_empty() =>
             {
-                return Err(Objection::new("jail.secret", "it holds secrets, so the jail has only a masked copy")
-                    .unless_granted(path));
+                let is_tracked = |own: &Repository| {
+                    own.index().ok().zip(beneath(path, &own.work_tree)).is_some_and(|(index, name)| index.tracks(name))
+                };
+                let reason = match self.guards().repository.as_ref().is_some_and(is_tracked) {
+                    true => {
+                        "it holds secrets, so the jail has only a masked copy; `git update-index --skip-worktree` has git leave it alone"
+                    }
+                    false => "it holds secrets, so the jail has only a masked copy",
+                };
+                return Err(Objection::new("jail.secret", reason).unless_granted(path));
             }
             Some((_, Node::Cover(_))) => {
                 let barrier = self.grant.permits(Rights::READ | needed, path).err().unwrap_or(Barrier::Credentials);

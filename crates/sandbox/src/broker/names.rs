@@ -200,7 +200,7 @@ impl Broker<'_, '_> {
 
     pub(super) fn remove(&mut self, caller: &Caller, at: &At, directory: bool) -> Result<()> {
         let entry = self.walk(caller).entry(at)?;
-        let was_held = !directory && self.staging.drop_held(&entry.path);
+        let was_held = !directory && self.staging.drop_unwritten(&entry.path);
         if entry.stat.is_none() {
             return if was_held { Ok(()) } else { Err(Errno::NOENT) };
         }

@@ -29,7 +29,10 @@ impl Broker<'_, '_> {
         if from.is_dots() || to.is_dots() {
             return perform(&from, &to, flags);
         }
-        let from = Some(from.look()?).filter(|from| from.stat.is_some()).ok_or(Errno::NOENT)?;
+        let from = from.look()?;
+        if from.stat.is_none() {
+            return self.move_unwritten(&from, to.look().map_err(|_| Errno::NOENT)?, flags);
+        }
         let to = to.look()?;
         let exchange = flags == RenameFlags::EXCHANGE;
         if !changes_anything(&from, &to, flags)? {

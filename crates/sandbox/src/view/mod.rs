@@ -214,6 +214,8 @@ struct Plan<'a> {
     tools: Vec<PathBuf>,
     /// The user's `core.excludesFile`.
     git_excludes: Option<PathBuf>,
+    /// And `core.attributesFile`.
+    git_attributes: Option<PathBuf>,
 }
 
 impl<'a> Plan<'a> {
@@ -224,6 +226,7 @@ impl<'a> Plan<'a> {
             locations: Locations::new(variables, &grant.dirs.home),
             tools: Vec::new(),
             git_excludes: None,
+            git_attributes: None,
         }
     }
 

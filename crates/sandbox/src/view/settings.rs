@@ -52,6 +52,11 @@ impl Plan<'_> {
         }
         // A protected file that git checks out is linked into place after git has noted its change time.
         self.add_setting("$XDG_CONFIG_HOME/git/config", b"[core]\n\ttrustctime = false\n");
+        // Housekeeping in the background would be ended with the run.
+        self.add_setting(
+            "$XDG_CONFIG_HOME/git/config",
+            b"[gc]\nautoDetach = false\n[maintenance]\nautoDetach = false\n",
+        );
         self.pnpm_store();
 
         let resolver = Path::new("/etc/resolv.conf");
@@ -98,6 +103,8 @@ impl Plan<'_> {
             } else if GIT_READS.iter().any(|key| entry.key == *key) && !self.is_plantable(&real) {
                 if entry.name() == b"excludesfile" {
                     self.git_excludes = Some(named.clone());
+                } else if entry.name() == b"attributesfile" {
+                    self.git_attributes = Some(named.clone());
                 }
                 self.show(&named);
                 self.view.hook_paths.extend((entry.name() == b"hookspath").then_some(named));
@@ -108,7 +115,8 @@ impl Plan<'_> {
         self.place(path, &real, config::render(&entries), stripped);
     }
 
-    /// Has the workspace's repository ignore the masked files, or `git add -A` would take their copies.
+    /// Has the workspace's repository ignore the masked files, or `git add -A` would take their copies. A tracked one
+    /// is read as the index has it, so that its local edits neither stop a commit nor enter one.
     pub(super) fn ignore_masked(&mut self, repository: &Repository) {
         let escape = |path: &Path| {
             let special = |byte: &u8| b"\\*?[ ".contains(byte).then_some(b'\\');
@@ -118,10 +126,23 @@ impl Plan<'_> {
         let names = masked.filter_map(|(path, _)| beneath(path, &repository.work_tree));
         let patterns: Vec<u8> = names.flat_map(|name| [b"\n/".to_vec(), escape(name)].concat()).collect();
         let Some(dir) = self.locations.expand("$XDG_CONFIG_HOME/git").filter(|_| !patterns.is_empty()) else { return };
+        // No escape keeps a space from ending an attribute's pattern.
+        let attribute =
+            |pattern: &[u8]| [b"\n", &pattern.replace("\\ ", "[[:space:]]")[..], b" filter=toprope-masked"].concat();
+        // Edits to an `.envrc` are code, which git must not pass over.
+        let attributes =
+            patterns.lines().skip(1).filter(|pattern| !pattern.ends_with(b"/.envrc")).flat_map(attribute).collect();
         let own = self.read_setting(&self.git_excludes.clone().unwrap_or(dir.join("ignore"))).unwrap_or_default().1;
         self.add_setting("$XDG_CONFIG_HOME/git/masked-ignore", &[own, patterns].concat());
-        let setting = Entry::new("core.excludesfile", paths::bytes(&dir.join("masked-ignore")));
-        self.add_setting("$XDG_CONFIG_HOME/git/masked-config", &config::render(&[setting]));
+        let own =
+            self.read_setting(&self.git_attributes.clone().unwrap_or(dir.join("attributes"))).unwrap_or_default().1;
+        self.add_setting("$XDG_CONFIG_HOME/git/masked-attributes", &[own, attributes].concat());
+        let settings = [
+            Entry::new("core.excludesfile", paths::bytes(&dir.join("masked-ignore"))),
+            Entry::new("core.attributesfile", paths::bytes(&dir.join("masked-attributes"))),
+            Entry::new("filter.toprope-masked.clean", "git cat-file blob :%f 2>/dev/null || cat"),
+        ];
+        self.add_setting("$XDG_CONFIG_HOME/git/masked-config", &config::render(&settings));
         let condition = [&b"includeif.gitdir:"[..], &escape(&repository.git_dir), b".path"].concat();
         let include = config::render(&[Entry::new(condition, paths::bytes(&dir.join("masked-config")))]);
         // Git reads this one last, if it exists.

@@ -3,13 +3,15 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::OwnedFd;
+use std::path::Path;
 
-use rustix::fs::{CWD, Mode, OFlags};
+use rustix::fs::{CWD, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 use toprope_policy::grant::Rights;
 
 use crate::broker::Broker;
-use crate::broker::judge::Leave;
+use crate::broker::call::Attribute;
+use crate::broker::judge::{Check, Leave};
 use crate::broker::resolve::Entry;
 use crate::error::errno;
 use crate::{Version, VersionKind, paths};
@@ -24,13 +26,47 @@ pub struct Draft {
     pub file: File,
     pub path: std::path::PathBuf,
     /// The file that holds its name meanwhile, for a guest.
-    empty: Option<paths::Inode>,
+    pub empty: Option<paths::Inode>,
 }
 
 impl Broker<'_, '_> {
+    fn draft(&self, path: &Path) -> Option<&Draft> {
+        self.staging.open.iter().find(|draft| draft.path == path)
+    }
+
+    /// Sets an attribute of the draft at `path`, if there is one. Only its mode will be kept.
+    pub(in crate::broker) fn set_on_draft(&self, path: &Path, attribute: &Attribute) -> Option<Result<()>> {
+        let draft = self.draft(path)?;
+        let Attribute::Mode(mode) = attribute else { return Some(Ok(())) };
+        Some(rustix::fs::fchmod(&draft.file, Mode::from_raw_mode(mode & 0o777)))
+    }
+
+    /// Moves a protected file that is only a draft or held to another protected name, as a program that saves
+    /// under a passing name does.
+    pub(in crate::broker) fn move_unwritten(&mut self, from: &Entry, to: Entry, flags: RenameFlags) -> Result<()> {
+        let is_unwritten = self.draft(&from.path).is_some() || self.staging.held(&from.path).is_some();
+        if !is_unwritten || flags == RenameFlags::EXCHANGE {
+            return Err(Errno::NOENT);
+        }
+        let check = match self.judge(if to.stat.is_some() { Rights::WRITE } else { Rights::CREATE }, &to.path)? {
+            _ if to.stat.is_some() && flags == RenameFlags::NOREPLACE => return Err(Errno::EXIST),
+            _ if to.is_directory() => return Err(Errno::ISDIR),
+            _ if to.path == from.path => return Ok(()),
+            Leave::Checked(check @ Check::Protected(_)) => check,
+            _ => return Err(Errno::NOENT),
+        };
+        let held = self.staging.held.remove(&from.path);
+        self.staging.open.retain(|draft| draft.path != to.path || draft.empty.is_some());
+        match self.staging.open.iter_mut().find(|draft| draft.path == from.path) {
+            Some(draft) => (draft.dir, draft.name, draft.path) = (to.dir, to.name, to.path),
+            None => held.into_iter().try_for_each(|(_, version)| self.offer(&to, &check, version, None))?,
+        }
+        Ok(())
+    }
+
     /// Opens a draft in the place of `entry`.
     pub(in crate::broker) fn stage(&mut self, entry: Entry, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
-        if let Some(draft) = self.guests_draft(&entry.path) {
+        if let Some(draft) = self.draft(&entry.path) {
             let flags = flags & (OFlags::ACCMODE | OFlags::APPEND | OFlags::TRUNC);
             return rustix::fs::open(paths::by_descriptor(&draft.file), flags | OFlags::CLOEXEC, Mode::empty());
         }

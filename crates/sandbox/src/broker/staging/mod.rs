@@ -47,12 +47,21 @@ impl Staging {
         self.held.get_mut(path).map(|(_, version)| version)
     }
 
-    pub fn drop_held(&mut self, path: &Path) -> bool {
+    fn drop_held(&mut self, path: &Path) -> bool {
         self.held.remove(path).is_some()
+    }
+
+    /// Forgets what the command wrote at `path`, and says whether it had written anything.
+    pub fn drop_unwritten(&mut self, path: &Path) -> bool {
+        let was_open = self.open.extract_if(.., |draft| draft.path == path && draft.empty.is_none()).count() > 0;
+        self.drop_held(path) || was_open
     }
 
     /// Held files go where their directory goes.
     pub fn follow_rename(&mut self, from: &Path, to: &Path) {
+        for draft in &mut self.open {
+            draft.path = beneath(&draft.path, from).map_or_else(|| draft.path.clone(), |rest| to.join(rest));
+        }
         let moved: Vec<_> = self.held.extract_if(.., |path, _| beneath(path, from).is_some()).collect();
         self.held.extend(moved.into_iter().filter_map(|(path, held)| Some((to.join(beneath(&path, from)?), held))));
     }
