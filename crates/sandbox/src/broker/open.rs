@@ -233,7 +233,7 @@ impl Broker<'_, '_> {
     /// Whether a file that has no name in the jail is nobody else's either.
     pub(super) fn is_loose(&self, object: &Object) -> bool {
         if self.unmounted.is_some() {
-            return object.stat.st_nlink == 0 && !is_stream(&object.stat) && self.was_shown(object);
+            return !is_stream(&object.stat) && self.was_shown(object);
         }
         let is_private = || rustix::fs::stat("/").is_ok_and(|root| root.st_dev == object.stat.st_dev);
         (object.stat.st_nlink == 0 && !is_stream(&object.stat))

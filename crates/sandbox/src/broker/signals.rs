@@ -32,5 +32,5 @@ pub fn kill(caller: &Caller, target: i32, signal: i32) -> Result<Reply> {
     let own = Pid::from_raw(caller.process()? as i32);
     let is_meant = |&process: &Pid| if group.is_some() { group_of(process) == group } else { Some(process) != own };
     let sent = processes::all().into_iter().filter(is_meant).map(|process| toprope_sys::signal::send(process, signal));
-    sent.fold(Err(Errno::SRCH), |all, one| all.or(one)).map(|()| Reply::Done)
+    sent.reduce(Result::or).unwrap_or(Err(Errno::SRCH)).map(|()| Reply::Done)
 }

@@ -66,19 +66,19 @@ impl<'a> Outside<'a> {
 
     /// Opens the published ports on the host. Each listener is then for [`Self::listen`].
     pub fn publish(&self, ports: &[u16]) -> Result<Vec<(OwnedFd, Target)>, Failure> {
-        let announce = |port, address: SocketAddr| {
+        let announce = |port, address: String| {
             let notice = format!("toprope: port {port} is published at http://{address}\n");
             let _ = rustix::io::write(self.job.streams[2], notice.as_bytes());
         };
         if self.whose == Loopback::Hosts {
-            ports.iter().for_each(|&port| announce(port, (Ipv4Addr::LOCALHOST, port).into()));
+            ports.iter().for_each(|&port| announce(port, format!("localhost:{port}")));
             return Ok(Vec::new());
         }
         let publish = |&port: &u16| {
             let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
             let listener = bind(port).or_else(|_| bind(0)).step(format_args!("publish port {port}"))?;
             let address = listener.local_addr().step(format_args!("publish port {port}"))?;
-            announce(port, address);
+            announce(port, address.to_string());
             // A server in the background has nobody left to read that.
             let target = format!("http://{address}, for port {port}");
             let recorded = self.access.warden.record(&Event { target: &target, stage: Stage::Allowed });

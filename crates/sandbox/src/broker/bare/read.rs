@@ -32,7 +32,13 @@ enum Sight<'a> {
 }
 
 impl<'a> Broker<'a, '_> {
-    pub(in crate::broker) fn open_shown(&mut self, caller: &Caller, object: Object, flags: OFlags) -> Result<Reply> {
+    pub(in crate::broker) fn open_shown(
+        &mut self,
+        caller: &Caller,
+        mut object: Object,
+        flags: OFlags,
+    ) -> Result<Reply> {
+        self.find_other_name(&mut object);
         let kind = paths::kind(&object.stat);
         let writes = flags.intersects(OFlags::ACCMODE | OFlags::TRUNC);
         if kind == FileType::CharacterDevice {
@@ -75,7 +81,10 @@ impl<'a> Broker<'a, '_> {
         let Some(name) = paths::bytes(&name).strip_suffix(b" (deleted)").map(paths::of) else { return false };
         let never_had_one = paths::bytes(name).starts_with(b"/memfd:")
             || (name.parent().is_some_and(is_shared) && name.ends_with(format!("#{}", object.stat.st_ino)));
-        never_had_one || matches!(self.sight(name, object), Sight::Itself)
+        let is_private = self.unmounted.as_ref().is_some_and(|own| own.is_private(self.view, name));
+        // Another name of a granted file may be a protected one.
+        is_private
+            || (object.stat.st_nlink == 0 && (never_had_one || matches!(self.sight(name, object), Sight::Itself)))
     }
 
     fn sight_of(&self, object: &Object) -> Sight<'a> {
