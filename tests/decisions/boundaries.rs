@@ -105,6 +105,8 @@ fn process_holds_only_when_every_command_plainly_matches() {
     expect(&desk, &[], &jailed.map(|line| ("jail", shell(line))));
     expect(&desk, &[], &[("process", shell("git version")), ("process", shell("git version && git status 2>&1"))]);
     expect(&desk, &[], &[("jail", with(shell("git version"), json!({"side_effect": "read_only"})))]);
+    let by_path = Desk::new("boundary.process = ['Bash(/bin/true)']");
+    expect(&by_path, &[], &[("process", shell("/bin/true")), ("jail", shell("./bin/true"))]);
     for options in [["--mode", "plan"], ["--boundary", "jail"]] {
         expect(&desk, &options, &[("jail", shell("git version"))]);
     }

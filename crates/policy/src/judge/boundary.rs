@@ -39,8 +39,15 @@ impl<'a> Judge<'a> {
                     || (!command.words.is_empty() && catches().is_some())
                     || self.hidden_in_arguments(set, command).is_some())
         });
-        let selecting = policy.boundary.process.covering(&step.subject, self.actor, catalogue).next();
-        let selecting = selecting.filter(|_| is_plain(command)).map(|(rule, _)| rule);
+        let listed = |subject: &Subject<'_>| {
+            policy.boundary.process.covering(subject, self.actor, catalogue).next().map(|(rule, _)| rule)
+        };
+        // A system program is known by its name, and a rule may also spell out the path that the command does.
+        let by_path = || {
+            command.program().filter(|program| program.starts_with('/'))?;
+            listed(&Subject::written(&command.words, catalogue))
+        };
+        let selecting = listed(&step.subject).or_else(by_path).filter(|_| is_plain(command));
         self.demands.uncontained_by = self.demands.uncontained_by.or(selecting);
         let own = raised.unwrap_or(if selecting.is_some() { Boundary::Process } else { Boundary::Jail });
         self.demands.least = self.demands.least.max(Some(own));
