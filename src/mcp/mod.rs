@@ -82,7 +82,7 @@ pub fn main(args: Args) -> Outcome {
     let client = Client::new(guard.gate(), &name, args.grant.ids(), postbox.clone());
     let upstream = match location {
         Location::Program(_) => Upstream::Local(local::Local::start(gate, ticket)?),
-        Location::Url(_) => Upstream::Remote(remote::Http::new(Remote::connect(&mut gate, ticket)?, postbox)),
+        Location::Url(_) => Upstream::Remote(remote::Http::new(Remote::connect(&mut gate, ticket)?, postbox).into()),
     };
     Ok(Relay::new(guard, upstream, client).run(pump).into())
 }

@@ -25,9 +25,12 @@ impl Validator {
         let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
         // The default one reads files.
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-        let root = compiler.add_resource(PLACE, schema.clone()).and_then(|()| compiler.compile(PLACE, &mut schemas));
-        let words = |error| format!("{error:#}").replace(PLACE, "").split_whitespace().collect::<Vec<_>>().join(" ");
-        root.map(|root| Self { schemas, root }).map_err(words)
+        let words = |error: boon::CompileError| {
+            format!("{error:#}").replace(PLACE, "").split_whitespace().collect::<Vec<_>>().join(" ")
+        };
+        compiler.add_resource(PLACE, schema.clone()).map_err(words)?;
+        let root = compiler.compile(PLACE, &mut schemas).map_err(words)?;
+        Ok(Self { schemas, root })
     }
 
     /// Says what is wrong with `value`, if anything is.

@@ -26,7 +26,7 @@ const LASTING: [&str; 2] = ["subscriptions/listen", "tasks/result"];
 
 pub enum Upstream {
     Local(Local),
-    Remote(Http),
+    Remote(Box<Http>),
 }
 
 /// What is done with a request's answer.
