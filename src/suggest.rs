@@ -12,6 +12,7 @@ use toml_edit::{Array, DocumentMut};
 use toprope_audit::{Call, Connection, Log, Permission, Record, Tool};
 use toprope_gate::policy::origin::Address;
 use toprope_gate::policy::permit::{Operation, Permit};
+use toprope_gate::policy::server;
 use toprope_gate::trust::PROJECT_FILE;
 use toprope_gate::{Gate, Request};
 
@@ -51,6 +52,7 @@ impl Addition {
             Operation::Connect => {
                 ("network", "allow", target.clone(), json!({"capability": operation, "network": [target]}))
             }
+            Operation::Tool if !is_one_tool(&target) => return None,
             Operation::Tool => {
                 ("rules", "allow", target.clone(), json!({"capability": operation, "tool": target, "input": {}}))
             }
@@ -84,6 +86,12 @@ impl Addition {
         let list = list.filter(|list| list.iter().all(|entry| entry.as_str() != Some(&self.value)));
         list.map(|list| list.push(&self.value)).is_some()
     }
+}
+
+/// The caller chooses a tool's name, and as a rule `read(/)` or `mcp__db` would allow far more than that tool.
+fn is_one_tool(name: &str) -> bool {
+    name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        && (!name.starts_with("mcp__") || server::split(name).is_some_and(|(_, tool)| !tool.is_empty()))
 }
 
 #[derive(Default)]

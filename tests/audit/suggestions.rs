@@ -85,3 +85,15 @@ fn what_the_jail_refused_again_and_again_is_suggested_unless_it_is_a_boundary() 
     world.jailed(&[], "echo new >../outside/notes").finish().ok();
     assert_eq!(world.read(notes), "new\n");
 }
+
+#[test]
+fn a_tools_name_never_becomes_a_wider_rule() {
+    let world = world();
+    for tool in ["Read(/)", "Bash(git push -f)", "bash:ls", "mcp__db", "mcp__db__query"].repeat(2) {
+        let request = serde_json::json!({"capability": "tool.call", "tool": tool, "input": {}});
+        world.write("../request", request.to_string());
+        toprope(&world, "run --request ../request").exits(126);
+    }
+    let patch = toprope(&world, "policy suggest").ok().stdout;
+    assert!(patch.contains("+allow = [\"mcp__db__query\"]\n"), "{patch}");
+}
