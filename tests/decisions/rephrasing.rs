@@ -69,7 +69,11 @@ fn a_request_to_the_sandboxs_own_server_is_no_change_elsewhere() {
         ],
     );
     desk.lines(&["--mode", "plan"], &[(DENY, post)]);
-    for policy in ["network.host_ports = [3000]", "network.private = ['http://127.0.0.1:3000']"] {
+    for policy in [
+        "network.host_ports = [3000]",
+        "network.private = ['http://127.0.0.1:3000']",
+        "boundary.process = ['Bash(curl:*)']",
+    ] {
         desk.policy(policy);
         desk.lines(&[], &[(ASK, post)]);
     }

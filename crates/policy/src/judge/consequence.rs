@@ -91,8 +91,11 @@ impl<'a> Judge<'a> {
             Effect::Network(_) | Effect::Credential(_) | Effect::RunsCode | Effect::NotUnderstood(_) => Some(false),
             _ => None,
         });
+        // An uncontained command's loopback is the host's.
+        let is_contained =
+            || policy.boundary.process.covering(&step.subject, self.actor, &policy.catalogue).next().is_none();
         // Such a request still changes the server, so only `auto` lets it by.
-        policy.mode() == Mode::Auto && reached.next() == Some(true) && reached.all(|is_own| is_own)
+        policy.mode() == Mode::Auto && reached.next() == Some(true) && reached.all(|is_own| is_own) && is_contained()
     }
 
     fn external(&mut self, external: &External, step: &Step<'a, '_>) {
