@@ -31,7 +31,17 @@ pub fn print(line: impl Display) -> io::Result<()> {
 
 /// Prints a value as one line of JSON on standard output.
 pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", serde_json::to_string(value)?)
+    let json = serde_json::to_string(value)?;
+    let mut line = String::with_capacity(json.len());
+    // JSON need not escape every character that a terminal acts on, but it may.
+    for c in json.chars() {
+        if c >= '\x7f' && escaped(c.encode_utf8(&mut [0; 4])).starts_with('\\') {
+            line.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            line.push(c);
+        }
+    }
+    writeln!(io::stdout(), "{line}")
 }
 
 /// Why a command stopped.

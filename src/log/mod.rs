@@ -8,16 +8,15 @@ mod summary;
 mod tree;
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use toprope_audit::{Log, Stored};
-use toprope_gate::escaped;
+use toprope_audit::Log;
 
-use crate::output::{Failure, Outcome, print, say};
+use crate::output::{Failure, Outcome, print, print_json, say};
 use calls::{Entry, Open};
 use filter::Filter;
 pub use filter::moment;
@@ -206,7 +205,7 @@ impl View {
     fn add(&mut self, entry: &mut Entry) -> io::Result<()> {
         match self {
             Self::Tree(_, leaves) => leaves.push(Leaf::of(entry)),
-            Self::Json => entry.records[entry.shown..].iter().try_for_each(print_record)?,
+            Self::Json => entry.records[entry.shown..].iter().try_for_each(print_json)?,
             Self::Summary(summary) => summary.add(entry),
         }
         entry.shown = entry.records.len();
@@ -220,17 +219,4 @@ impl View {
             Self::Summary(summary) => std::mem::take(summary).print(),
         }
     }
-}
-
-/// JSON need not escape every character that a terminal acts on, but it may.
-fn print_record(stored: &Stored) -> io::Result<()> {
-    let mut line = String::new();
-    for c in serde_json::to_string(stored)?.chars() {
-        if c >= '\x7f' && escaped(c.encode_utf8(&mut [0; 4])).starts_with('\\') {
-            line.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
-        } else {
-            line.push(c);
-        }
-    }
-    writeln!(io::stdout(), "{line}")
 }

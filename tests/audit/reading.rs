@@ -97,10 +97,11 @@ fn a_retry_with_the_same_id_is_a_call_of_its_own() {
 #[test]
 fn terminal_escapes_show_as_text() {
     let world = world();
-    let text = "\x1b[2J\r\u{9b}\u{202e}";
+    let text = "\x1b[2J\r\u{9b}\u{202e}\u{ad}\u{e0041}";
     let line = format!("echo '{text}' >/dev/null\ntrue");
     world.toprope(&["run", "--session", text, "--actor", text, "-c", &line]).finish().ok();
-    for options in ["log", "log --summary", "log --json"] {
+    world.toprope(&["run", "-c", &format!("cat '../outside/{text}'")]).finish().exits(126);
+    for options in ["log", "log --summary", "log --json", "approvals", "approvals --json"] {
         let shown = toprope(&world, options).ok().stdout;
         assert!(shown.is_ascii() && !shown.contains(['\x1b', '\r']) && shown.contains("[2J\\r"), "{shown}");
     }
