@@ -37,8 +37,11 @@ impl Relay {
             if self.guard.input_schema(&call.tool).is_some() {
                 self.known_call(call);
             } else {
-                let why = format!("toprope: the server {} lists no tool `{}`", self.guard.name(), call.tool);
-                Caller::from(&call.message).error(ErrorData::invalid_params(why, None));
+                let caller = Caller::from(&call.message);
+                match self.guard.unlisted(&call.tool, call.input, call.ids, call.actor) {
+                    Ok(why) => caller.error(ErrorData::invalid_params(format!("toprope: {why}"), None)),
+                    Err(error) => caller.refuse(&error.into()),
+                }
             }
         }
     }

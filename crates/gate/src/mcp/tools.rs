@@ -144,6 +144,17 @@ impl Guard {
         Err(refusal)
     }
 
+    /// Records the refusal of a call to a tool that the server does not list, and gives its reason.
+    pub fn unlisted(&self, tool: &str, input: Value, ids: Ids, actor: Option<String>) -> Result<String, Error> {
+        let tool = excerpt(tool);
+        let mut request = self.request(&tool, input, ids);
+        request.actor = actor.or(request.actor);
+        let why = format!("the server {} lists no tool `{tool}`", self.name);
+        let decision = Decision { rule: "unlisted".into(), ..Decision::invalid(self.gate.policy.mode(), why) };
+        self.gate.record_only(&request, &decision, None)?;
+        Ok(decision.reason)
+    }
+
     /// Pins a changed definition if a person has accepted it, here or for another gateway. Says whether one has.
     fn accept(&mut self, tool: &str) -> Result<bool, Error> {
         let Some(Offered { standing: Standing::Changed(question, _), definition, .. }) = self.tools.get(tool) else {
