@@ -75,6 +75,15 @@ fn a_person_approves_denies_and_revokes() {
     page.act("await click('Apply these changes'); await see('#inbox-empty')");
     assert_eq!(world.read(".git/hooks/pre-commit"), "make lint\n");
 
+    world.write(world.config.join("policy.toml"), "[host_commands.up]\nargv = ['echo', 'up']\nreads = ['deploy']");
+    world.write("deploy/a", "++ b/other\n");
+    let uncontained = call(&world, "1", "echo up").start();
+    page.act(
+        "await see('.card.waiting .caveat', 'UNCONTAINED'); await see('.card .hunk', '+++ b/deploy/a');
+         await see('.card .added', '+++ b/other'); await click('Deny'); await see('#inbox-empty')",
+    );
+    uncontained.finish().exits(126);
+
     let orphan = ask().start();
     page.act("await see('.card.waiting')");
     page.ui.signal(Signal::KILL);

@@ -12,11 +12,14 @@ const OPEN_FILES = 12;
 const OPEN_LINES = 400;
 
 export function patch(lines) {
-  let before = 0, after = 0;
+  let before = 0, after = 0, unread = 0;
   return el("div.patch", lines.map((line) => {
-    const hunk = /^@@ -(\d+)\S* \+(\d+)/.exec(line);
-    if (hunk) [before, after] = [Number(hunk[1]), Number(hunk[2])];
-    const kind = { "+": "added", "-": "removed", " ": "same" }[line[0]] ?? "hunk";
+    const hunk = /^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))?/.exec(line);
+    if (hunk) [before, after, unread] = [Number(hunk[1]), Number(hunk[3]), Number(hunk[2] ?? 1) + Number(hunk[4] ?? 1)];
+    // Only between hunks is such a line a file's name.
+    const isName = unread <= 0 && /^(---|\+\+\+) /.test(line);
+    const kind = (!isName && { "+": "added", "-": "removed", " ": "same" }[line[0]]) || "hunk";
+    unread -= { added: 1, removed: 1, same: 2 }[kind] ?? 0;
     const old = ["removed", "same"].includes(kind) && before++, now = ["added", "same"].includes(kind) && after++;
     return el(`div.${kind}`, el("span.number", old), el("span.number", now), el("span", line));
   }));

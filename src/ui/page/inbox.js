@@ -15,7 +15,7 @@ function answer(kind, label, id, of, word, said) {
 }
 
 function ask({ request, until, saves, undo, offers }) {
-  const { id, actor, workspace, cwd, session, claim, approvals } = request;
+  const { id, actor, workspace, cwd, session, claim, approvals, boundary } = request;
   const of = until ? "waiting" : "left", approved = until ? "Approved." : "Approved. Its retry will pass.";
   const clock = until ? Object.assign(el("span.tag.urgent"), { until, role: "timer" }) : el("span.tag", "Refused at ", when(request.asked_at));
   const consequences = approvals.map((approval, at) => el("li",
@@ -26,6 +26,8 @@ function ask({ request, until, saves, undo, offers }) {
     el("header", el("b", actor ?? "An unnamed agent"), el("span.soft", "in"), el("code", short(workspace)),
       session && el("span.soft", `session ${session}`), clock),
     el("pre", request.request),
+    boundary === "process" && el("p.caveat", "It runs UNCONTAINED, with all of your files and network."),
+    ["container", "microvm"].includes(boundary) && el("p.soft", `Boundary: ${boundary}`),
     cwd !== workspace && el("p.soft", "From ", el("code", short(cwd))),
     claim && el("p.soft", `Its own reason, unchecked: ${claim}`),
     el("ol", consequences),
