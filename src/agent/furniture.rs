@@ -79,8 +79,8 @@ impl Furniture<'_> {
             "allowManagedHooksOnly": true,
             "disableAllHooks": false,
             "sandbox": {"enabled": false},
-            // A workspace could set these, to skip every hook or to run a program of its own with each command.
-            "env": {"CLAUDE_CODE_SIMPLE": "0", "CLAUDE_CODE_SAFE_MODE": "0", "CLAUDE_CODE_SHELL_PREFIX": "", "BASH_ENV": ""},
+            // A workspace could set these, to run a program of its own with each command.
+            "env": {"CLAUDE_CODE_SHELL_PREFIX": "", "BASH_ENV": ""},
         });
         let path = self.host.managed_dir().join("managed-settings.d/toprope-agent.json");
         Ok(Fixture::Pinned(path, settings.to_string().into()))

@@ -123,15 +123,14 @@ impl Hook {
         };
         let Some(text) = text.filter(|text| text.contains('/')) else { return };
         for place in self.host.own_places(&self.event, &self.dirs.home) {
+            let dir = place.dir();
             let writes = match is_command {
-                true => {
-                    place.commands_write.filter(|_| text.contains(&*place.dir.to_string_lossy()) && place.dir.is_dir())
-                }
-                false => Path::new(text).starts_with(&place.dir).then_some(place.tools_write),
+                true => place.commands_write.filter(|_| text.contains(&*dir.to_string_lossy()) && dir.is_dir()),
+                false => Path::new(text).starts_with(&dir).then_some(place.tools_write),
             };
             match writes {
-                Some(true) => setting.write.push(place.dir),
-                Some(false) => setting.read.push(place.dir),
+                Some(true) => setting.write.push(place.anchored()),
+                Some(false) => setting.read.push(place.anchored()),
                 None => {}
             }
         }

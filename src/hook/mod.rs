@@ -12,6 +12,7 @@ use std::process::ExitCode;
 
 use toprope_gate::hooked::{Conversation, Moment, Setting};
 use toprope_gate::policy::grant::UserDirs;
+use toprope_gate::policy::server;
 use toprope_gate::{Action, Request, escaped, user_dirs};
 use toprope_secrets::redact;
 
@@ -127,12 +128,20 @@ impl Hook {
     fn after(&self) -> Result<(), Failure> {
         let mut request = self.host.proposal(&self.event, &self.root, &self.dirs.home)?.request;
         // A command's outcome is its launcher's to record.
-        let Action::Tool { name, .. } = &request.action else { return Ok(()) };
+        let Action::Tool { name, input } = &request.action else { return Ok(()) };
+        let resources = ["ReadMcpResourceTool", "read_mcp_resource"].contains(&name.as_str());
+        let source = match name.as_str() {
+            _ if resources => Some(server::source(&input["server"].as_str().unwrap_or("?").to_lowercase())),
+            // With no command, it listens to a WebSocket.
+            "Monitor" => Some("the network".to_owned()),
+            _ => None,
+        };
         let name = name.clone();
         request.actor = Some(self.host.name().into());
         let mut gate = self.setting().open()?;
         let ended = gate.end_call(&self.conversation, &self.key(&request), request, self.event.has_failed());
         gate.note_result(&self.event.session_id, &name)?;
+        source.map_or(Ok(()), |source| gate.mark_influenced(&self.event.session_id, &source))?;
         Ok(ended?)
     }
 

@@ -13,13 +13,19 @@ use super::{Host, OwnPlace, files_in, parse_settings, read_settings, variable};
 use crate::output::Failure;
 
 pub const SETTINGS: &str = "settings.json";
+/// Variables that make it skip hooks. A workspace's settings can set them.
+pub const HOOKLESS: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
 const EVENTS: [&str; 6] =
     ["PreToolUse", "Stop", "UserPromptExpansion", "PostToolUse", "PostToolUseFailure", "SessionEnd"];
 
 pub fn pieces(dir: &Path, managed: bool, binary: &Path) -> Vec<Piece> {
     let hooks = Host::Claude.hooks(binary, &EVENTS);
+    let env = serde_json::Value::from_iter(HOOKLESS.map(|name| (name, "0")));
     vec![match managed {
-        true => Piece::whole(dir.join("managed-settings.d/toprope.json"), format!("{:#}\n", json!({"hooks": hooks}))),
+        true => Piece::whole(
+            dir.join("managed-settings.d/toprope.json"),
+            format!("{:#}\n", json!({"env": env, "hooks": hooks})),
+        ),
         false => Piece { path: dir.join(SETTINGS), part: Part::Hooks { hooks, switch: None } },
     }]
 }
@@ -102,20 +108,21 @@ fn from_command_line(root: &Path) -> Result<Vec<(Permissions, PathBuf)>, Failure
 }
 
 pub fn own_places(dir: &Path, transcript: Option<&Path>) -> Vec<OwnPlace> {
-    let mut places = vec![OwnPlace::notes(dir.join("plans"))];
-    places.extend(["skills", "plugins/cache"].map(|name| OwnPlace::readable(dir.join(name))));
+    let mut places = vec![OwnPlace::notes(dir, "plans")];
+    places.extend([OwnPlace::readable(&dir.join("skills"), ""), OwnPlace::readable(&dir.join("plugins"), "cache")]);
     // The transcript is `projects/PROJECT/SESSION.jsonl`.
     let session = transcript.map(|path| path.with_extension(""));
     if let Some(session) = session
         && let Ok(names) = session.strip_prefix(dir.join("projects"))
     {
         let base = variable("CLAUDE_CODE_TMPDIR").unwrap_or_else(std::env::temp_dir);
-        let temporary = base.join(format!("claude-{}", rustix::process::getuid().as_raw())).join(names);
+        let temporary = base.join(format!("claude-{}", rustix::process::getuid().as_raw()));
+        let session = Path::new("projects").join(names);
         places.extend([
-            OwnPlace { commands_write: Some(true), ..OwnPlace::notes(temporary.join("scratchpad")) },
-            OwnPlace::readable(temporary.join("tasks")),
-            OwnPlace::notes(session.with_file_name("memory")),
-            OwnPlace::readable(session.join("tool-results")),
+            OwnPlace { commands_write: Some(true), ..OwnPlace::notes(&temporary, names.join("scratchpad")) },
+            OwnPlace::readable(&temporary, names.join("tasks")),
+            OwnPlace::notes(dir, session.with_file_name("memory")),
+            OwnPlace::readable(dir, session.join("tool-results")),
         ]);
     }
     places

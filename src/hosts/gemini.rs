@@ -1,5 +1,6 @@
 //! Gemini CLI.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
 use regex_lite::Regex;
@@ -9,7 +10,7 @@ use toprope_gate::Verdict;
 use toprope_gate::policy::diagnostic::Source;
 use toprope_gate::policy::{AgentLimits, AgentRule, quoted};
 
-use super::settings::{Part, Piece};
+use super::settings::{Part, Piece, is_ours};
 use super::{Host, OwnPlace, files_in, read_optional, read_settings, unreadable};
 use crate::output::Failure;
 
@@ -26,13 +27,30 @@ pub fn pieces(dir: &Path, managed: bool, binary: &Path) -> Vec<Piece> {
          commandPrefix = {launcher}\ndecision = \"allow\"\npriority = 999\nmodes = [\"default\", \"autoEdit\", \"yolo\"]\n"
     );
     if managed {
-        // Hooks do not run in an untrusted folder, and a workspace can disable one by name. Then no command runs.
+        // Hooks do not run in an untrusted folder. Then no command runs.
         policy += &format!(
             "{rule}decision = \"deny\"\npriority = 998\ndenyMessage = \"Commands run only through toprope.\"\n"
         );
     }
-    let part = Part::Hooks { hooks: Host::Gemini.hooks(binary, &EVENTS), switch: managed.then_some("hooksConfig") };
+    let mut hooks = Host::Gemini.hooks(binary, &EVENTS);
+    if managed {
+        // A workspace can disable any hook whose name it knows.
+        let name = hook_name(dir).unwrap_or_else(|| format!("toprope-{:016x}", RandomState::new().hash_one(dir)));
+        for event in EVENTS {
+            hooks[event][0]["hooks"][0]["name"] = name.as_str().into();
+        }
+    }
+    let part = Part::Hooks { hooks, switch: managed.then_some("hooksConfig") };
     vec![Piece { path: dir.join(SETTINGS), part }, Piece::whole(dir.join(POLICY), policy)]
+}
+
+/// The name that the settings in `dir` give toprope's hooks.
+pub fn hook_name(dir: &Path) -> Option<String> {
+    let settings: Value = read_settings(&dir.join(SETTINGS)).ok()?;
+    let groups = settings["hooks"][EVENTS[0]].as_array()?;
+    let mut handlers = groups.iter().filter_map(|group| group["hooks"].as_array()).flatten();
+    let own = handlers.find(|handler| handler["command"].as_str().is_some_and(is_ours))?;
+    own["name"].as_str().map(str::to_owned)
 }
 
 #[derive(Deserialize)]
@@ -135,13 +153,13 @@ pub fn rules(dir: &Path, root: &Path, home: &Path, line: &str) -> Result<Vec<Age
 }
 
 pub fn own_places(dir: &Path, transcript: Option<&Path>, session: &str) -> Vec<OwnPlace> {
-    let mut places = vec![OwnPlace::readable(dir.join("skills"))];
+    let mut places = vec![OwnPlace::readable(&dir.join("skills"), "")];
     // The transcript is `tmp/PROJECT/chats/NAME.jsonl`.
-    if let Some(project) = transcript.and_then(|path| path.ancestors().find(|up| up.parent() == Some(&dir.join("tmp"))))
-    {
-        places.push(OwnPlace::readable(project.join("tool-outputs")));
-        places.extend(["memory", "plans"].map(|name| OwnPlace::notes(project.join(name))));
-        places.push(OwnPlace::notes(project.join(session.replace(['/', '.'], "")).join("plans")));
+    if let Some(name) = transcript.and_then(|path| path.strip_prefix(dir.join("tmp")).ok()?.iter().next()) {
+        let project = Path::new("tmp").join(name);
+        places.push(OwnPlace::readable(dir, project.join("tool-outputs")));
+        places.extend(["memory", "plans"].map(|name| OwnPlace::notes(dir, project.join(name))));
+        places.push(OwnPlace::notes(dir, project.join(session.replace(['/', '.'], "")).join("plans")));
     }
     places
 }

@@ -45,20 +45,32 @@ pub enum Scope<'a> {
 
 /// A directory of the agent's own, which its model is told to use.
 pub struct OwnPlace {
-    pub dir: PathBuf,
+    /// The part of its path that the agent cannot change from inside a jail.
+    base: PathBuf,
+    rest: PathBuf,
     pub tools_write: bool,
     /// What a shell line that names it may do there: `Some(true)` is writing.
     pub commands_write: Option<bool>,
 }
 
 impl OwnPlace {
-    fn readable(dir: PathBuf) -> Self {
-        Self { dir, tools_write: false, commands_write: Some(false) }
+    /// As the model is told it.
+    pub fn dir(&self) -> PathBuf {
+        self.base.iter().chain(&self.rest).collect()
+    }
+
+    /// With the user's own links followed, and no others.
+    pub fn anchored(&self) -> PathBuf {
+        self.base.canonicalize().as_ref().unwrap_or(&self.base).iter().chain(&self.rest).collect()
+    }
+
+    fn readable(base: &Path, rest: impl Into<PathBuf>) -> Self {
+        Self { base: base.to_owned(), rest: rest.into(), tools_write: false, commands_write: Some(false) }
     }
 
     /// For the agent's file tools alone, since what a command left there would be read outside the jail.
-    fn notes(dir: PathBuf) -> Self {
-        Self { tools_write: true, ..Self::readable(dir) }
+    fn notes(base: &Path, rest: impl Into<PathBuf>) -> Self {
+        Self { tools_write: true, ..Self::readable(base, rest) }
     }
 }
 
@@ -96,6 +108,16 @@ impl Host {
             Scope::Managed => (self.managed_dir().to_owned(), true),
         };
         [claude::pieces, codex::pieces, gemini::pieces, opencode::pieces][self as usize](&dir, managed, binary)
+    }
+
+    /// Whether hooks of the user's would run beside the administrator's, so that each call is decided twice.
+    pub fn would_repeat(self, binary: &Path) -> Result<bool, Failure> {
+        if !matches!(self, Self::Codex | Self::Gemini) {
+            return Ok(false);
+        }
+        let registration = self.pieces(Scope::Managed, binary).remove(0);
+        let old = read_optional(&registration.path)?;
+        Ok(registration.edit(old.as_deref(), false)? != old)
     }
 
     /// The user's files among those.

@@ -50,8 +50,8 @@ fn matches(pattern: &str, command: &str) -> bool {
 pub fn own_places(dir: &Path, home: &Path) -> Vec<OwnPlace> {
     let data = variable("XDG_DATA_HOME").unwrap_or_else(|| home.join(".local/share")).join("opencode");
     vec![
-        OwnPlace::readable(dir.join("skills")),
-        OwnPlace::readable(data.join("tool-output")),
-        OwnPlace::notes(data.join("plans")),
+        OwnPlace::readable(&dir.join("skills"), ""),
+        OwnPlace::readable(&data, "tool-output"),
+        OwnPlace::notes(&data, "plans"),
     ]
 }

@@ -79,6 +79,9 @@ impl Status {
                 present |= piece.edit(old.as_deref(), false)? != old;
                 stale.extend((piece.edit(old.as_deref(), true)? != old).then_some(piece.path));
             }
+            if present && option.is_empty() && host.would_repeat(binary)? {
+                self.problems.push(format!("your own hooks repeat the administrator's; run `toprope init {name}`"));
+            }
             found = found.or(present.then_some((option, stale)));
         }
         let Some((option, stale)) = found else {
@@ -126,6 +129,17 @@ impl Status {
         self.object_to(if self.managed { &files[..1] } else { &files }, "/disableAllHooks", true, "turns hooks off")?;
         if !self.managed {
             self.object_to(&files[..1], "/allowManagedHooksOnly", true, "turns your hooks off")?;
+            let is_on = |value: &str| ["1", "true", "yes", "on"].contains(&value.trim().to_lowercase().as_str());
+            for name in super::claude::HOOKLESS {
+                let mut set = std::env::var(name).ok().map(|value| (value, "the environment".to_owned()));
+                for file in files.iter().rev() {
+                    let value = read_settings::<Value>(file)?["env"][name].clone();
+                    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                    set = (!value.is_null()).then(|| (text, file.display().to_string())).or(set);
+                }
+                let on = set.filter(|(value, _)| is_on(value));
+                self.problems.extend(on.map(|(_, place)| format!("{name} in {place} turns hooks off; remove it")));
+            }
         }
         self.object_to(&files, "/sandbox/enabled", true, "starts a sandbox in which no command can be launched")
     }
@@ -147,10 +161,12 @@ impl Status {
         if !is_trusted {
             self.problems.push("it runs no hooks here until you trust this folder in Gemini CLI".into());
         }
+        let own = super::gemini::hook_name(&dirs[0]);
+        let is_the_hook = |name: &str| own.as_ref().map_or_else(|| is_ours(name), |own| own.as_str() == name);
         for file in &files {
             let settings = read_settings::<Value>(file)?;
             let mut disabled = settings["hooksConfig"]["disabled"].as_array().into_iter().flatten();
-            if disabled.any(|name| name.as_str().is_some_and(is_ours)) {
+            if disabled.any(|name| name.as_str().is_some_and(is_the_hook)) {
                 self.problems.push(format!("`hooksConfig.disabled` in {} names the hook; remove it", file.display()));
             }
         }

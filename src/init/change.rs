@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use similar::TextDiff;
 
+use crate::hosts::read_optional;
 use crate::output::{Failure, print};
 
 /// Lines of a diff, past which it is only counted.
@@ -41,6 +42,13 @@ impl Change {
 
     /// A `shared` file is one that every user must be able to read.
     pub fn make(&self, shared: bool) -> Result<(), Failure> {
+        // A running agent may have saved the file while a person was being asked.
+        if read_optional(&self.path)? != self.old {
+            let path = self.path.display();
+            return Err(Failure::Invalid(format!(
+                "{path} has changed meanwhile, and is left as it is; run this again"
+            )));
+        }
         self.write(shared).map_err(|error| {
             let hint = if shared && error.kind() == io::ErrorKind::PermissionDenied { "; run it as root" } else { "" };
             Failure::Invalid(format!("cannot change {}: {error}{hint}", self.path.display()))

@@ -58,10 +58,17 @@ pub fn main(args: Args) -> Outcome {
     }
 
     // All is worked out first, so that one unreadable file leaves every other as it was.
-    let mut changes = Vec::new();
-    for piece in hosts.iter().flat_map(|host| host.pieces(scope, &binary)) {
-        let old = read_optional(&piece.path)?;
-        changes.extend(Change::between(&piece.path, old.clone(), piece.edit(old.as_deref(), !args.remove)?));
+    let (mut changes, mut covered) = (Vec::new(), Vec::new());
+    for host in &hosts {
+        if !args.managed && !args.remove && host.would_repeat(&binary)? {
+            print(format_args!("{} has the administrator's hooks, so it needs none of yours.", host.title()))?;
+            covered.push(*host);
+        }
+        let wanted = !args.remove && !covered.contains(host);
+        for piece in host.pieces(scope, &binary) {
+            let old = read_optional(&piece.path)?;
+            changes.extend(Change::between(&piece.path, old.clone(), piece.edit(old.as_deref(), wanted)?));
+        }
     }
     changes.iter().try_for_each(Change::show)?;
     if !args.dry_run {
@@ -91,7 +98,7 @@ pub fn main(args: Args) -> Outcome {
     }
     print("")?;
     print("Still to do:")?;
-    for step in hosts.iter().filter_map(|host| next_step(*host, args.managed)) {
+    for step in hosts.iter().filter_map(|host| next_step(*host, args.managed || covered.contains(host))) {
         print(format_args!("  - {step}"))?;
     }
     print("  - Restart any agent that is running. `toprope doctor` then says whether each hook is in force.")?;

@@ -107,8 +107,13 @@ pub fn offer(
 }
 
 pub fn remove(hosts: &[Host], home: &Path, workspace: Option<&Path>, dry_run: bool) -> Result<(), Failure> {
-    let unwrapped = |Entry { argv, .. }, _: &Path, _| {
+    let unwrapped = |Entry { name, argv, .. }, file: &Path, _| {
         let start = argv.iter().position(|word| word == "--").filter(|_| is_toprope(&argv) && argv[1] == "mcp")?;
+        if !argv[2..start].chunks(2).all(|option| ["--name", "--env", "--read"].contains(&option[0].as_str())) {
+            print(format_args!("{name}, of {}, stays behind the gateway: it has options of yours.", file.display()))
+                .ok()?;
+            return None;
+        }
         Some(argv[start + 1..].to_vec()).filter(|server| !server.is_empty())
     };
     apply(&changes(hosts, home, workspace, unwrapped)?, dry_run)

@@ -13,7 +13,8 @@ use super::report_file::ReportFile;
 use crate::output::{Failure, Outcome, say};
 
 pub fn main(args: &Args, options: Options) -> Outcome {
-    let Overrides { mode, read, write, env, network, front: _, limits, boundary, dry_run } = options.overrides;
+    let Overrides { mode, read, write, env, network, front: _, limits, boundary, dry_run, only_resolved: _ } =
+        options.overrides;
     let widens = !read.is_empty() || !write.is_empty() || network != Default::default();
     if widens || options.policy.is_some() || options.workspace.is_some() || boundary.wanted.is_some() {
         say(

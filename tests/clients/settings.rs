@@ -11,9 +11,18 @@ fn a_workspace_cannot_switch_managed_hooks_off(client: Client) {
     let stage = Stage::new(client);
     let (world, name) = (&stage.world, client.name());
     let (file, text) = match client {
-        Client::Claude => (".claude/settings.json", json!({"disableAllHooks": true}).to_string()),
+        Client::Claude => (
+            ".claude/settings.json",
+            json!({"disableAllHooks": true, "env": {"CLAUDE_CODE_SIMPLE": "1", "CLAUDE_CODE_SAFE_MODE": "1"}})
+                .to_string(),
+        ),
         Client::Codex => (".codex/config.toml", "[features]\nhooks = false\n".into()),
-        Client::Gemini => (".gemini/settings.json", json!({"hooksConfig": {"enabled": false}}).to_string()),
+        Client::Gemini => {
+            let command = format!("{}/admin/toprope hook gemini", world.root.display());
+            let before = format!("{command} || {{ echo 'toprope: the call is refused' >&2; exit 2; }}");
+            let config = json!({"enabled": false, "disabled": [command, before, "toprope"]});
+            (".gemini/settings.json", json!({"hooksConfig": config}).to_string())
+        }
         Client::Opencode => ("opencode.json", json!({"plugin": []}).to_string()),
     };
     world.write(file, text);
@@ -40,6 +49,9 @@ fn a_workspace_cannot_switch_managed_hooks_off(client: Client) {
     let toprope = |args: &[&str]| stage.command(&[&as_root[..], &["toprope"], args].concat()).finish();
     toprope(&["init", "--managed", name]).ok();
     assert!(toprope(&["init", "--managed", name]).ok().stdout.starts_with("Already"));
+    // A user's own `init` adds no hook that would decide each call a second time.
+    toprope(&["init", name]).ok();
+    assert!(!world.exists(world.home.join(".codex/hooks.json")));
     let report = toprope(&["doctor"]).stdout;
     assert!(report.contains("in force, from the administrator's settings"), "{report}");
 
@@ -47,6 +59,7 @@ fn a_workspace_cannot_switch_managed_hooks_off(client: Client) {
     let argv: Vec<_> = as_root.iter().chain([&name]).chain(headless).copied().collect();
     let told = stage.play(&argv, &[client.shell("echo in the $TOPROPE_SANDBOX")]);
     assert!(told[0].contains("in the jail"), "{told:#?}");
+    assert_eq!(world.audit().iter().filter(|record| record["handedOver"] == true).count(), 1);
     toprope(&["init", "--managed", "--remove"]).ok();
     world.host(&format!("find {0} -type d -empty -delete; diff -r {0} {0}.before", etc.display()));
 }

@@ -6,7 +6,7 @@ use crate::agent::Agent;
 use crate::common::Run;
 
 fn edit(agent: &Agent, path: &str, content: &str) {
-    let reply = agent.before("write_file", json!({"file_path": path}));
+    let reply = agent.before("write_file", json!({"file_path": path, "content": content}));
     // Someone looks at the journal while the edit is on its way.
     agent.world.toprope(&["diff"]).finish().ok();
     agent.world.write(path, content);
@@ -103,4 +103,23 @@ fn an_env_file_of_the_agents_own_is_not_masked_and_the_users_stays_masked() {
     agent.world.write(".env", "API_KEY=FAKE-1\n");
     edit(&agent, ".env", "API_KEY=FAKE-1\nPORT=1\n");
     assert!(!agent.run("cat .env").ok().stdout.contains("FAKE-1"));
+}
+
+#[test]
+fn a_write_vouches_only_for_the_lines_that_it_gave() {
+    let agent = Agent::new("claude");
+    let world = &agent.world;
+    edit(&agent, ".env.test", "PORT=1\nAPI_KEY=made-up\n");
+    let reply = agent.before("Edit", json!({"file_path": ".env.test", "old_string": "up", "new_string": "over"}));
+    world.write(".env.test", "PORT=1\nAPI_KEY=made-over\n");
+    agent.after(&reply);
+    assert_eq!(agent.run("cat .env.test").stdout, "PORT=1\nAPI_KEY=made-over\n");
+
+    world.write("deploy/.env", "API_KEY=FAKE-1\n");
+    for (path, swap) in [(".env.local", "ln -s deploy/.env .env.local"), ("other/.env", "mv deploy other")] {
+        let reply = agent.before("Write", json!({"file_path": path, "content": "API_KEY=made-up\n"}));
+        world.host(swap);
+        agent.after(&reply);
+        assert!(agent.run(&format!("cat {path}")).ok().stdout.contains("API_KEY=toprope-masked"));
+    }
 }

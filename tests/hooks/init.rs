@@ -129,3 +129,35 @@ fn doctor_says_whether_a_hook_is_in_force() {
     assert_eq!(states(), ["not_in_force"; 3]);
     assert!(world.toprope(&["doctor"]).finish().exits(1).stdout.contains("`disableAllHooks` in"));
 }
+
+#[test]
+fn doctor_knows_the_variables_that_make_claude_skip_hooks() {
+    let world = World::with_repository(Place::Home);
+    init(&world, &["claude"]);
+    world.write(".claude/settings.json", r#"{"env": {"CLAUDE_CODE_SIMPLE": "1"}}"#);
+    assert!(world.toprope(&["doctor"]).finish().exits(1).stdout.contains("CLAUDE_CODE_SIMPLE in"));
+    world.write(".claude/settings.local.json", r#"{"env": {"CLAUDE_CODE_SIMPLE": "0"}}"#);
+    assert!(world.toprope(&["doctor"]).finish().stdout.contains("Claude Code: in force"));
+}
+
+#[test]
+fn what_an_agent_saves_while_a_person_is_asked_is_kept() {
+    let world = World::with_repository(Place::Home);
+    let path = world.write(world.home.join(".claude.json"), r#"{"mcpServers": {"notes": {"command": "notes"}}}"#);
+    let (_terminal, mut person) = Terminal::start(&world, &["toprope", "init", "claude"]);
+    person.expect("Contain notes");
+    world.write(&path, "{\"login\": 1}");
+    person.send("y\n");
+    person.expect("changed meanwhile");
+    assert_eq!((person.finish().code(), world.read(&path)), (2, "{\"login\": 1}".into()));
+}
+
+#[test]
+fn remove_keeps_a_gateway_that_the_user_gave_options() {
+    let world = World::with_repository(Place::Home);
+    let servers =
+        r#"{"mcpServers": {"notes": {"command": "toprope", "args": ["mcp", "--write", "/srv", "--", "notes"]}}}"#;
+    let path = world.write(world.home.join(".claude.json"), servers);
+    assert!(init(&world, &["--remove"]).contains("stays behind the gateway"));
+    assert_eq!(world.read(path), servers);
+}

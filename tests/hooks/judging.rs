@@ -211,3 +211,48 @@ fn a_search_that_would_stray_from_its_path_is_made_in_the_jail_too() {
         agent.before(tool, json!({"pattern": "KEY", "path": "src", "dir_path": "src"})).is("allow", "");
     }
 }
+
+#[test]
+fn a_line_that_fetches_and_publishes_runs_and_then_marks_the_session() {
+    let agent = Agent::new("claude");
+    agent.policy("rules.allow = ['Bash(npm publish:*)', 'Bash(curl:*)']\nnetwork.allow = ['https://a.example.test']");
+    assert_eq!(agent.run("echo ran || { curl https://a.example.test/; npm publish; }").ok().stdout, "ran\n");
+    agent.shell(PUBLISH).is("ask", "untrusted content");
+}
+
+#[test]
+fn a_servers_tools_are_asked_once_any_other_content_has_come_in() {
+    let readings: [fn(&Agent); 3] = [
+        |agent| drop(agent.run("true || curl https://a.example.test/").ok()),
+        |agent| agent.after(&agent.before("ReadMcpResourceTool", json!({"server": "wiki", "uri": "wiki://a"}))),
+        |agent| agent.after(&agent.before("Monitor", json!({"ws": {"url": "wss://a.example.test/"}}))),
+    ];
+    for reading in readings {
+        let agent = Agent::new("claude");
+        agent.policy("rules.allow = ['mcp__db', 'Bash(curl:*)']\nnetwork.allow = ['https://a.example.test']");
+        for _ in 0..2 {
+            agent.after(&agent.before("mcp__db__query", json!({})).is("allow", ""));
+        }
+        reading(&agent);
+        agent.before("mcp__db__query", json!({})).is("ask", "untrusted content");
+    }
+}
+
+#[test]
+fn a_link_among_a_jailed_agents_own_files_grants_nothing() {
+    let agent = Agent::new("claude");
+    let world = &agent.world;
+    // The user's own link.
+    world.host("cd; mkdir -p dot/projects/p/s1/tool-results dot/projects/p/s2; ln -s dot .claude");
+    world.host(&format!("ln -s {} ~/.claude/projects/p/s2/tool-results", world.outside.display()));
+    for (session, is_granted) in [("s1", true), ("s2", false)] {
+        let dir = world.home.join(".claude/projects/p").join(session);
+        let event = json!({
+            "hook_event_name": "PreToolUse", "session_id": "s", "transcript_path": dir.with_extension("jsonl"),
+            "tool_name": "Read", "tool_input": {"file_path": dir.join("tool-results/a")},
+        });
+        world.write("event.json", event.to_string());
+        let reply = agent.bash("TOPROPE_AGENT_WORKSPACE=$PWD toprope hook claude < event.json").ok().stdout;
+        assert_eq!(reply.contains("\"allow\""), is_granted, "{reply}");
+    }
+}

@@ -36,11 +36,13 @@ pub struct Ticket {
     holder: Uid,
     call: Call,
     log: Log,
+    /// The source of the untrusted content that it brings into its session.
+    pub(crate) takes_in: Option<String>,
 }
 
 impl Ticket {
     pub(crate) fn new(request: Request, decision: Decision, target: Target, call: Call, log: Log) -> Self {
-        Self { request, decision, target, holder: getuid(), call, log }
+        Self { request, decision, target, holder: getuid(), call, log, takes_in: None }
     }
 
     /// The decision as the policy made it. Its verdict is `ask` if a person approved.
@@ -112,7 +114,7 @@ impl Gate {
     /// Uses a ticket up. Call it just before acting: it decides the request again, and any change voids the ticket.
     pub fn redeem(&mut self, ticket: Ticket) -> Result<Authorized, Refusal> {
         self.refresh()?;
-        let Ticket { mut request, decision, target, holder, call, log } = ticket;
+        let Ticket { mut request, decision, target, holder, call, log, takes_in } = ticket;
         let now = self.judge(&request);
         let same_effects = now
             .effects
@@ -130,6 +132,8 @@ impl Gate {
             _ if !now.approvals.iter().all(was_approved) => "it needs an approval that it does not have",
             Some(scope) => {
                 let grant = self.grant_as(&now, scope, &mut request);
+                // Only now, since the request was written before that content was read.
+                takes_in.map_or(Ok(()), |source| self.note_source(&call.session_id, &source))?;
                 return Ok(Authorized {
                     launch: target.map(|(launch, _)| launch),
                     grant,

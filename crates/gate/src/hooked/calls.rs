@@ -7,12 +7,13 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use toprope_audit::{Call, Fields, Log, Record, Status, Timestamp, Tool};
 use toprope_journal::{Parked, Summary};
-use toprope_policy::Request;
 use toprope_policy::grant::{Rights, beneath};
 use toprope_policy::host::Host;
 use toprope_policy::request::Ids;
+use toprope_policy::{Action, Request};
 use toprope_secrets::FileKind;
 
+use super::draft::Draft;
 use super::turns::TURN;
 use super::{Admission, Conversation, Prompted, files};
 use crate::{Error, Gate, Refusal};
@@ -26,8 +27,7 @@ struct OpenCall {
     started: Timestamp,
     prompted: bool,
     saved: Option<Parked>,
-    /// Files with the names of secret files, in which it can leave only what the model knows.
-    authors: Vec<PathBuf>,
+    authors: Vec<Draft>,
 }
 
 /// When calls that never reported back are dealt with.
@@ -63,13 +63,18 @@ impl Gate {
         Ok(())
     }
 
-    fn authors(&self, admission: &Admission) -> Vec<PathBuf> {
+    fn authors(&self, admission: &Admission) -> Vec<Draft> {
         let granted = || admission.decision.grant.iter().flat_map(|scope| &scope.paths);
         let changed = granted().filter(|granted| granted.rights.intersects(Rights::CHANGE));
         let mut named: Vec<_> = changed.map(|granted| granted.path.clone()).collect();
         named.retain(|path| path.file_name().and_then(FileKind::of).is_some() && path.to_str().is_some());
         let is_secret = |path: &Path| path.exists() && self.machine.is_secret_file(path);
-        if named.is_empty() || granted().any(|granted| is_secret(&granted.path)) { Vec::new() } else { named }
+        match &admission.request.action {
+            Action::Tool { input, .. } if !named.is_empty() && !granted().any(|granted| is_secret(&granted.path)) => {
+                named.into_iter().map(|path| Draft::new(path, input)).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     fn save(&self, Admission { request, call, decision, .. }: &Admission) -> Result<Option<Parked>, Error> {
@@ -101,7 +106,7 @@ impl Gate {
         let found = conversation.slots(key).take(ALIKE).find_map(|path| files::take::<OpenCall>(&path).transpose());
         let Some(open) = found.transpose()? else { return Ok(()) };
         let changes = open.saved.map(|parked| self.journal()?.seal_parked(parked, true)).transpose();
-        for content in open.authors.iter().filter(|_| !failed).flat_map(|path| crate::files::read(path)) {
+        for content in open.authors.iter().filter(|_| !failed).filter_map(Draft::written) {
             // A mark that is missing only gets a file masked that need not be.
             let _ = toprope_sandbox::remember_authored(&self.policy.dirs().state, &Sha256::digest(content));
         }

@@ -1,6 +1,7 @@
 //! The path for an agent's hooks, where one process decides and a later one acts, or hears the outcome.
 
 mod calls;
+mod draft;
 mod files;
 mod tickets;
 mod turns;
@@ -37,7 +38,10 @@ pub struct Setting {
 
 impl Setting {
     pub fn open(&self) -> Result<Gate, Error> {
-        let overrides = Overrides { read: self.read.clone(), write: self.write.clone(), ..Overrides::default() };
+        // An agent in a jail can make links among its own files, and they must grant nothing.
+        let only_resolved = self.workspace.is_some();
+        let overrides =
+            Overrides { read: self.read.clone(), write: self.write.clone(), only_resolved, ..Overrides::default() };
         let options =
             Options { workspace: self.workspace.clone(), overrides, agent: Some(self.clone()), ..Options::default() };
         Gate::load(options, self.root.clone(), None)

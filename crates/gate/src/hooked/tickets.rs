@@ -67,7 +67,7 @@ impl StoredTicket {
         let mut request = Request { actor: self.actor, cwd: self.cwd, ..Request::shell(&self.line) };
         request.ids = Ids { session: Some(session_id), turn: Some(turn_id), call: Some(tool_call_id) };
         let (decision, cwd) = (gate.judge(&request), gate.directory(&request));
-        let ticket = if !self.prompted && fingerprint(&request, &cwd, &decision) == self.fingerprint {
+        let mut ticket = if !self.prompted && fingerprint(&request, &cwd, &decision) == self.fingerprint {
             let log = Log::open(&gate.policy.dirs().state).map_err(Error::from)?;
             let target = gate.target(&request)?;
             let launch = Launch { call: self.call.clone(), pid: std::process::id(), created_at: Timestamp::now() };
@@ -78,11 +78,7 @@ impl StoredTicket {
             let mut prompt = self.prompted.then_some(Prompted(Some(&self.fingerprint)));
             gate.authorize(request.clone(), prompt.as_mut().map(|prompt| prompt as _))?
         };
-        if let Some(source) = self.uses_network.then(|| gate.policy.untrusted_source(&self.line, &cwd)).flatten()
-            && gate.grants.session(&request).influence.is_none()
-        {
-            gate.mark_influenced(&self.call.session_id, &source)?;
-        }
+        ticket.takes_in = self.uses_network.then(|| gate.policy.untrusted_source(&self.line, &cwd)).flatten();
         Ok((gate, ticket))
     }
 }

@@ -110,6 +110,8 @@ pub struct Overrides {
     /// Absolute paths.
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
+    /// Those of them that lead through a link or `..` are left out.
+    pub only_resolved: bool,
     pub env: Vec<String>,
     pub front: Option<Front>,
     pub network: NetworkOverrides,
@@ -249,6 +251,9 @@ impl Policy {
         let reads = overrides.read.iter().map(|path| (path, Rights::READ));
         for (written, rights) in reads.chain(overrides.write.iter().map(|path| (path, Rights::all()))) {
             let path = host.resolve(written, true).path;
+            if overrides.only_resolved && path != *written {
+                continue;
+            }
             if let Some(why) = self.forbids_grant(written, &path, rights, false) {
                 return Err(OverrideError::Forbidden { path, why });
             }
