@@ -217,7 +217,7 @@ fn uncontained(host: Host) -> Vec<&'static str> {
     let own = match host {
         Host::Claude => "the inline commands of skills and slash commands",
         Host::Codex => "its web search, which no hook hears of",
-        Host::Gemini => "the inline commands of custom commands",
+        Host::Gemini => "the inline commands of custom commands, and what a project's .env makes it run",
         Host::Opencode => "its formatters, language servers and the inline commands of custom commands",
     };
     vec![

@@ -114,7 +114,8 @@ fn next_step(host: Host, managed: bool) -> Option<&'static str> {
             Some("In Codex, run /hooks and trust toprope's. Until then Codex skips them, and says nothing.")
         }
         Host::Gemini => Some(
-            "Gemini CLI runs hooks only in a folder that you trust. It asks about edits unless its mode is auto_edit.",
+            "Gemini CLI runs hooks only in a folder that you trust. It asks about edits unless its mode is auto_edit. \
+             Set its advanced.ignoreLocalEnv, or a .env that an agent writes can run code at the next start.",
         ),
         _ => None,
     }
