@@ -96,9 +96,14 @@ fn a_person_chooses_and_trust_reaches_nothing_unread() {
     let world = project();
     world.write("toprope.toml", "mode = 'bypass'\n");
     let (_terminal, mut person) = Terminal::start(&world, &["toprope", "init", "claude"]);
-    for (question, answer) in
-        [("packages", ""), ("npm.example", ""), ("code.example", "y"), ("5433", "n"), ("5173", "")]
-    {
+    for (question, answer) in [
+        ("packages", ""),
+        ("npm.example", ""),
+        ("code.example", "y"),
+        ("5433", "n"),
+        ("5173", ""),
+        ("DATABASE_URL", ""),
+    ] {
         person.expect(question);
         person.send(&format!("{answer}\n"));
     }

@@ -11,9 +11,9 @@ fn a_line_arrives_whole_in_the_jail_under_the_agents_ids() {
         assert_eq!(agent.shell("true").input["description"], "d");
         assert_eq!(agent.run(line).exits(3).quiet().stdout, "it's|jail|a|$b|é|'\"\n");
         let records = agent.world.audit();
-        let [.., permission, outcome] = &records[..] else { panic!("{records:?}") };
+        let [.., permission, _launch, outcome] = &records[..] else { panic!("{records:?}") };
         assert_eq!([&permission["sessionId"], &permission["actor"], &outcome["errorCode"]], ["s1", host, "exit_3"]);
-        assert!(permission["toolCallId"] == outcome["toolCallId"] && records.len() == 3);
+        assert!(permission["toolCallId"] == outcome["toolCallId"] && records.len() == 4);
         assert!(host == "gemini" || (outcome["toolCallId"] == "c2" && outcome["turnId"] == "t1"));
     }
 }
