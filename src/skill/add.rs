@@ -1,8 +1,8 @@
 //! `toprope skill add` and `adopt`.
 
-use toprope_gate::Gate;
-use toprope_gate::skills::{Placement, Shelf, Standing};
+use toprope_gate::skills::{Accepted, Placement, Shelf, Standing};
 
+use super::batch::Batch;
 use super::consent::Consent;
 use super::fetch::{self, Progress, Selection, Sources};
 use super::{Scope, Status, Stop, each, invalid, read_installed};
@@ -28,7 +28,7 @@ pub struct Args {
 
 pub fn main(args: Args) -> Status {
     let gate = args.scope.gate(true)?;
-    let Some(source) = &args.source else { return restore(&args, &gate) };
+    let Some(source) = &args.source else { return Batch::run(&gate, |batch| restore(&args, batch)) };
     let mut picked = args.selection.pick(source)?;
     if picked.dirs.len() > 1 && !picked.by_name && !args.all {
         let (count, names) = (picked.dirs.len(), fetch::listed(&picked.dirs));
@@ -38,24 +38,28 @@ pub fn main(args: Args) -> Status {
     }
     let (progress, mut seen) = (Progress::of_skills(picked.dirs.len()), std::collections::HashSet::new());
     let mut shelf = gate.shelf(args.scope.global)?;
-    each(picked.dirs.iter().zip(0..), |(dir, done)| {
-        progress.show(done, dir);
-        let package = fetch::package(&mut picked.collection, dir);
-        progress.aside(|| {
-            let package = package?;
-            let is_repeated = !seen.insert(package.name().to_owned());
-            if is_repeated {
-                shelf = gate.shelf(args.scope.global)?;
-            }
-            let placement = shelf.placement(&package, false, args.force && !is_repeated)?;
-            args.consent.review(&gate, &shelf, &package, placement)
+    Batch::run(&gate, |batch| {
+        each(picked.dirs.iter().zip(0..), |(dir, done)| {
+            progress.show(done, dir);
+            let package = fetch::package(&mut picked.collection, dir);
+            progress.aside(|| {
+                let package = package?;
+                let (is_repeated, mut status) = (!seen.insert(package.name().to_owned()), 0);
+                if is_repeated {
+                    status = batch.commit()?;
+                    shelf = gate.shelf(args.scope.global)?;
+                }
+                let placement = shelf.placement(&package, false, args.force && !is_repeated)?;
+                Ok(status.max(args.consent.review(batch, &shelf, package, placement)?))
+            })
         })
+        .and_then(|worst| Ok(worst.max(progress.aside(|| batch.commit())?)))
     })
 }
 
 /// Brings the disk into line with the lock file, and has each version approved that is not yet.
-fn restore(args: &Args, gate: &Gate) -> Status {
-    let shelf = gate.shelf(args.scope.global)?;
+fn restore(args: &Args, batch: &mut Batch<'_>) -> Status {
+    let shelf = batch.gate.shelf(args.scope.global)?;
     let locked: Vec<_> = shelf.names().into_iter().filter_map(|name| Some((shelf.locked(&name)?, name))).collect();
     if locked.is_empty() {
         return Err(invalid(format!("{} lists no skill to restore; name a source", shelf.site.lock_path().display())));
@@ -74,14 +78,17 @@ fn restore(args: &Args, gate: &Gate) -> Status {
         package.provenance = locked.provenance.clone();
         let placement = shelf.placement(&package, true, args.force)?;
         match shelf.approval_of(&name, &locked.files).filter(|_| !args.consent.names_a_grant()) {
-            Some(_) if placement == Placement::InPlace => print(format_args!("`{name}` is in place."))?,
-            Some(approval) => {
-                gate.approve_skill(&shelf.site, &package, &gate.review(&package)?, approval.grant.clone(), placement)?;
-                print(format_args!("Restored `{name}` as you approved it."))?;
+            Some(_) if placement == Placement::InPlace => {
+                print(format_args!("`{name}` is in place."))?;
+                Ok(0)
             }
-            None => return args.consent.review(gate, &shelf, &package, placement),
+            Some(approval) => {
+                let (review, grant) = (batch.gate.review(&package)?, approval.grant.clone());
+                let report = format!("Restored `{name}` as you approved it.");
+                batch.push(&shelf.site, Accepted { package, review, grant, placement }, report)
+            }
+            None => args.consent.review(batch, &shelf, package, placement),
         }
-        Ok(0)
     })
 }
 
@@ -113,16 +120,19 @@ pub fn adopt(args: AdoptArgs) -> Status {
             print("There is no skill to adopt.")?;
         }
     }
-    each(names, |name| {
-        let shelf: &Shelf = shelves.iter().find(|shelf| !shelf.site.copies(&name).is_empty()).unwrap_or(&shelves[0]);
-        let package = read_installed(shelf, &name)?;
-        if package.name() != name {
-            return Err(misnamed(&name, package.name()));
-        }
-        // Several copies must be the same.
-        if package.is_as_read() {
-            shelf.placement(&package, false, false)?;
-        }
-        args.consent.review(&gate, shelf, &package, Placement::InPlace)
+    Batch::run(&gate, |batch| {
+        each(names, |name| {
+            let shelf: &Shelf =
+                shelves.iter().find(|shelf| !shelf.site.copies(&name).is_empty()).unwrap_or(&shelves[0]);
+            let package = read_installed(shelf, &name)?;
+            if package.name() != name {
+                return Err(misnamed(&name, package.name()));
+            }
+            // Several copies must be the same.
+            if package.is_as_read() {
+                shelf.placement(&package, false, false)?;
+            }
+            args.consent.review(batch, shelf, package, Placement::InPlace)
+        })
     })
 }

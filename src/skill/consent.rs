@@ -6,8 +6,9 @@ use toprope_gate::Gate;
 use toprope_gate::approval::Terminal;
 use toprope_gate::policy::origin::OriginPattern;
 use toprope_gate::policy::secret_name;
-use toprope_gate::skills::{Package, Placement, Review, Shelf, SkillGrant};
+use toprope_gate::skills::{Accepted, Package, Placement, Review, Shelf, SkillGrant};
 
+use super::batch::Batch;
 use super::{Status, UNAPPROVED, show};
 use crate::output::{print, say};
 
@@ -70,18 +71,26 @@ impl Consent {
     }
 
     /// Shows the whole review, and asks.
-    pub fn review(&self, gate: &Gate, shelf: &Shelf, package: &Package, placement: Placement) -> Status {
-        let review = gate.review(package)?;
+    pub fn review(&self, batch: &mut Batch<'_>, shelf: &Shelf, package: Package, placement: Placement) -> Status {
+        let review = batch.gate.review(&package)?;
         show::heading(&review)?;
         show::findings(&review.findings, false)?;
-        self.ask(gate, shelf, package, &review, placement)
+        self.ask(batch, shelf, package, review, placement)
     }
 
     /// Shows the grant, asks, and on a yes puts the package in place.
-    pub fn ask(&self, gate: &Gate, shelf: &Shelf, package: &Package, review: &Review, placement: Placement) -> Status {
-        let (name, grant) = (package.name(), self.proposal(gate, shelf, package));
+    pub fn ask(
+        &self,
+        batch: &mut Batch<'_>,
+        shelf: &Shelf,
+        package: Package,
+        review: Review,
+        placement: Placement,
+    ) -> Status {
+        let gate = batch.gate;
+        let (name, grant) = (package.name(), self.proposal(gate, shelf, &package));
         gate.policy().admits_skill(&grant).map_err(toprope_gate::Error::from)?;
-        show::outlook(&gate.outlook(review, &grant))?;
+        show::outlook(&gate.outlook(&review, &grant))?;
         if let Some(earlier) = shelf.approval(name).filter(|earlier| earlier.grant != grant) {
             print(format_args!("  {:<11} {}", "Before", earlier.grant))?;
         }
@@ -103,8 +112,9 @@ impl Consent {
                 return Ok(UNAPPROVED);
             }
         }
-        gate.approve_skill(&shelf.site, package, review, grant, placement)?;
-        print(format_args!("{done} `{name}` in {}{despite}.", shelf.site.root.display()))?;
-        Ok(0)
+        let report = format!("{done} `{name}` in {}{despite}.", shelf.site.root.display());
+        let status = batch.push(&shelf.site, Accepted { package, review, grant, placement }, report)?;
+        // An answer takes effect at once, as the person may not stay for the next question.
+        Ok(if self.yes { status } else { status.max(batch.commit()?) })
     }
 }

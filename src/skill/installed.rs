@@ -134,7 +134,7 @@ pub fn remove(args: RemoveArgs) -> Status {
         if !shelf.names().contains(name) && shelf.approval(name).is_none() {
             return Err(no_such_skill(&shelf, name));
         }
-        let known = shelf.locked(name).filter(|locked| locked.provenance.source.is_some()).map(|locked| &locked.files);
+        let known = shelf.locked(name).filter(|locked| locked.is_restorable()).map(|locked| &locked.files);
         let is_unique = |dir: &&PathBuf| known.is_none() || Manifest::read(dir).ok().as_ref() != known;
         if let Some(dir) = shelf.site.copies(name).iter().find(is_unique).filter(|_| !args.force) {
             return Err(Stop::Refused(format!(

@@ -1,6 +1,7 @@
 //! `toprope skill`: inspect a skill before installing it, and run it with only what was granted.
 
 mod add;
+mod batch;
 mod consent;
 mod fetch;
 mod inspect;
@@ -171,7 +172,7 @@ fn read_installed(shelf: &Shelf, name: &str) -> Result<Package, Stop> {
     package.provenance = match shelf.locked(name) {
         Some(locked) if locked.files == *package.manifest() => locked.provenance.clone(),
         // It was edited, so it is no revision of its source.
-        Some(locked) => Provenance { revision: None, ..locked.provenance.clone() },
+        Some(locked) => Provenance { revision: None, adopted: true, ..locked.provenance.clone() },
         None => shelf.site.foreign_provenance(name),
     };
     Ok(package)

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use toprope_gate::skills::{Change, Package};
 
+use super::batch::Batch;
 use super::consent::Consent;
 use super::fetch::Sources;
 use super::{Scope, Status, each, no_such_skill, read_installed, show};
@@ -36,30 +37,33 @@ pub fn main(args: Args) -> Status {
         print("There is no skill to update.")?;
     }
     let mut sources = Sources::default();
-    each(names, |name| {
-        let mut locked = shelf.locked(&name).ok_or_else(|| no_such_skill(&shelf, &name))?.clone();
-        locked.provenance.reference = args.reference.clone().or(locked.provenance.reference);
-        let new = sources.fetch(&shelf, &name, &locked, false)?;
-        if *new.manifest() == locked.files && args.reference.is_none() && !args.consent.names_a_grant() {
-            print(format_args!("`{name}` is up to date."))?;
-            return Ok(0);
-        }
-        let placement = shelf.placement(&new, true, args.force)?;
-        // Only what this user approved may pass as known.
-        let old = read_installed(&shelf, &name).ok().filter(|old| shelf.approval_of(&name, old.manifest()).is_some());
-        let Some(old) = old else { return args.consent.review(&gate, &shelf, &new, placement) };
-        let review = gate.review(&new)?;
-        let beyond = review.beyond(&gate.review(&old)?);
-        show::heading(&review)?;
-        print(match beyond.is_empty() {
-            true => {
-                "The review finds nothing new in this version. Its code and instructions may still do other things."
+    Batch::run(&gate, |batch| {
+        each(names, |name| {
+            let mut locked = shelf.locked(&name).ok_or_else(|| no_such_skill(&shelf, &name))?.clone();
+            locked.provenance.reference = args.reference.clone().or(locked.provenance.reference);
+            let new = sources.fetch(&shelf, &name, &locked, false)?;
+            if *new.manifest() == locked.files && args.reference.is_none() && !args.consent.names_a_grant() {
+                print(format_args!("`{name}` is up to date."))?;
+                return Ok(0);
             }
-            false => "What this version could newly do:",
-        })?;
-        show::findings(&beyond, true)?;
-        diff(&old, &new)?;
-        args.consent.ask(&gate, &shelf, &new, &review, placement)
+            let placement = shelf.placement(&new, true, args.force)?;
+            // Only what this user approved may pass as known.
+            let old =
+                read_installed(&shelf, &name).ok().filter(|old| shelf.approval_of(&name, old.manifest()).is_some());
+            let Some(old) = old else { return args.consent.review(batch, &shelf, new, placement) };
+            let review = gate.review(&new)?;
+            let beyond = review.beyond(&gate.review(&old)?);
+            show::heading(&review)?;
+            print(match beyond.is_empty() {
+                true => {
+                    "The review finds nothing new in this version. Its code and instructions may still do other things."
+                }
+                false => "What this version could newly do:",
+            })?;
+            show::findings(&beyond, true)?;
+            diff(&old, &new)?;
+            args.consent.ask(batch, &shelf, new, review, placement)
+        })
     })
 }
 

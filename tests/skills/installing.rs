@@ -188,3 +188,63 @@ fn a_slow_fetch_shows_its_progress() {
     world.write(world.home.join("go"), "");
     inspect.finish().ok().prints(&["scripts/run.sh"]);
 }
+
+#[test]
+fn a_repository_over_the_limit_is_refused() {
+    let mut world = shop("true");
+    host_repository(&world);
+    let git = crate::common::find_program("git").unwrap();
+    let grow = "case \"$*\" in *' fetch '*) truncate -s $(cat ~/size) objects/pack/tmp_pack_0; esac";
+    world.write_program(world.home.join("bin/git"), format!("#!/bin/sh\n{grow}\nexec {} \"$@\"\n", git.display()));
+    world.search.push("bin");
+    world.write(world.home.join("size"), "1025M");
+    world.skill("add --yes acme/skills").exits(4).says(&["1 GiB"]);
+    assert!(!world.exists(".agents"));
+    world.write(world.home.join("size"), "1023M");
+    world.skill("add --yes acme/skills").ok();
+}
+
+#[test]
+fn adopted_work_goes_only_by_force() {
+    let world = shop("true");
+    world.skill("add --yes ../outside/demo").ok();
+    world.host(&format!("echo '# mine' >> {SCRIPT}"));
+    world.write(".agents/skills/own/SKILL.md", entry_point("own", "", "Mine."));
+    world.skill("adopt demo --yes").ok();
+    world.skill("add --yes .agents/skills/own").ok();
+    for words in ["update --yes", "remove demo", "remove own"] {
+        world.skill(words).exits(4).says(&["--force"]);
+    }
+    assert!(world.read(SCRIPT).contains("mine"));
+    world.skill("update --yes --force").ok();
+    world.skill("remove demo").ok();
+}
+
+#[test]
+fn a_collection_writes_its_records_once_and_survives_a_kill() {
+    let world = shop("true");
+    ["two", "zed"].iter().for_each(|name| world.publish(name, "true"));
+    let add = |how: &[&str]| {
+        world.command("strace").args(how).args(["toprope", "skill", "add", "--all", "--yes", "../outside"]).finish()
+    };
+    assert!(!add(&["-o", "/dev/null", "-e", "inject=renameat2:signal=KILL:when=2"]).success());
+    world.skill("verify demo").ok().prints(&["as you approved"]);
+    assert!(!world.skill("list").ok().stdout.contains("zed"));
+
+    add(&["-o", "trace", "-e", "trace=/rename"]).ok();
+    for record in ["skills.lock", "skills.json"] {
+        assert!((1..=2).contains(&world.read("trace").matches(record).count()), "{}", world.read("trace"));
+    }
+    assert_eq!(world.skill("verify").ok().stdout.matches("as you approved").count(), 3);
+}
+
+#[test]
+fn a_new_version_ends_the_approval_of_one_that_was_deleted() {
+    let world = shop("echo old");
+    world.skill("add --yes ../outside/demo --net https://a.example.test").ok();
+    world.host("mv .agents/skills/demo ../old");
+    world.publish("demo", "echo new");
+    world.skill("add --yes ../outside/demo").ok();
+    world.host("rm -r .agents/skills/demo; mv ../old .agents/skills/demo");
+    world.skill("run demo run.sh").exits(126).says(&["drifted"]);
+}

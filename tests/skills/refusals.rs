@@ -151,3 +151,20 @@ fn a_destination_that_leaves_the_project_is_refused() {
     world.host("sed -i 's|\"demo\": {|\"../x\": {|' .agents/skills.lock");
     world.skill("add --yes").exits(2).says(&["skills.lock", "no valid name"]);
 }
+
+#[test]
+fn a_source_of_too_many_entries_is_refused() {
+    let world = shop("true");
+    let url = format!("file://{}", world.outside.display());
+    world.host(
+        "cd ../outside; git init -q; git add .; git commit -qm 1; empty=$(git hash-object -w /dev/null)
+        for count in 99998 99999; do
+            tree=$({ git ls-tree HEAD; seq -f \"100644 blob $empty\t%g\" $count; } | git mktree)
+            git tag $count $(git commit-tree -m more $tree)
+        done
+        git archive 99999 > ../many.tar",
+    );
+    refused(&world, &format!("{url}#99999"), "100,000 entries");
+    refused(&world, "../many.tar", "100,000 entries");
+    world.skill(&format!("inspect {url}#99998")).ok();
+}

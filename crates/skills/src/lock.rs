@@ -25,6 +25,9 @@ pub struct Provenance {
     /// The skill's directory within the source.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub path: String,
+    /// The files were taken as they lay on the disk, so the source may never have held them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
 }
 
 impl fmt::Display for Provenance {
@@ -43,6 +46,13 @@ pub struct Locked {
     #[serde(flatten)]
     pub provenance: Provenance,
     pub files: Manifest,
+}
+
+impl Locked {
+    /// Whether these files came from a source, and so are not the only copy of somebody's work.
+    pub fn is_restorable(&self) -> bool {
+        self.provenance.source.is_some() && !self.provenance.adopted
+    }
 }
 
 pub(crate) type Skills = BTreeMap<String, Locked>;

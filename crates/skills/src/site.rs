@@ -1,8 +1,8 @@
 //! The skills of one project or one home directory.
 //!
 //! The one copy lives in `.agents/skills`, with a link to it in `.claude/skills`. A change is staged beside it together
-//! with a note of the lock file to be, and takes effect in one rename. Whoever finds such a note believes it exactly if
-//! the directory agrees with it, so a process killed at any step leaves the old version or the new.
+//! with a note of the lock file to be, and takes effect in one rename. Whoever finds such a note believes what it says of
+//! a skill exactly if that directory agrees, so a process killed at any step leaves the old version or the new.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -77,17 +77,19 @@ impl Site {
 
     /// What the lock file holds, counting a change that took effect and was not yet written there.
     pub fn locked(&self) -> Result<Skills, Error> {
-        let (skills, note) = (lock::read(&self.lock_path())?, self.staging().join("note"));
+        let (mut skills, note) = (lock::read(&self.lock_path())?, self.staging().join("note"));
         if !exists(&note) {
             return Ok(skills);
         }
         let next = lock::read(&note)?;
-        let agrees = |name: &String| match next.get(name) {
-            same if same == skills.get(name) => true,
-            Some(new) => Manifest::read(&self.home_of(name)).is_ok_and(|found| found == new.files),
-            None => self.copies(name).is_empty(),
-        };
-        Ok(if skills.keys().chain(next.keys()).all(agrees) { next } else { skills })
+        skills.retain(|name, _| next.contains_key(name) || !self.copies(name).is_empty());
+        for (name, new) in next {
+            if skills.get(&name) != Some(&new) && Manifest::read(&self.home_of(&name)).is_ok_and(|now| now == new.files)
+            {
+                skills.insert(name, new);
+            }
+        }
+        Ok(skills)
     }
 
     /// Where `npx skills` or `gh skill` says that it got a skill.
@@ -99,7 +101,8 @@ impl Site {
         let entry = ["skills-lock.json", ".agents/.skill-lock.json"].iter().find_map(entry).unwrap_or_default();
         let text = |key: &str| entry.get(key)?.as_str().map(crate::source::without_credentials);
         let path = text("skillPath").unwrap_or_default().trim_end_matches(ENTRY_POINT).trim_matches('/').to_owned();
-        Provenance { source: text("sourceUrl").or(text("source")), reference: text("ref"), revision: None, path }
+        let source = text("sourceUrl").or(text("source"));
+        Provenance { source, reference: text("ref"), revision: None, path, adopted: true }
     }
 
     /// Refuses a project whose directories lead elsewhere, as a stranger's repository could arrange.
@@ -138,15 +141,21 @@ pub struct Editor<'a> {
 }
 
 impl Editor<'_> {
-    fn enter(&mut self, package: &Package) {
+    /// Lists a package, and gives what was listed under its name before.
+    fn enter(&mut self, package: &Package) -> Option<Locked> {
         let mut provenance = package.provenance.clone();
+        // A skill cannot be brought back from itself.
+        let folder = provenance.source.as_ref().map(|source| Path::new(source).join(&provenance.path));
+        if folder.is_some_and(|folder| self.site.copies(package.name()).contains(&folder)) {
+            provenance = Provenance::default();
+        }
         // A source within the project is the same on every machine.
         if let Some(rest) =
             provenance.source.as_ref().and_then(|path| Path::new(path).strip_prefix(&self.site.root).ok())
         {
             provenance.source = Some(Path::new(".").join(rest).to_string_lossy().into_owned());
         }
-        self.skills.insert(package.name().to_owned(), Locked { provenance, files: package.manifest().clone() });
+        self.skills.insert(package.name().to_owned(), Locked { provenance, files: package.manifest().clone() })
     }
 
     fn begin(&self) -> Result<PathBuf, Error> {
@@ -163,51 +172,38 @@ impl Editor<'_> {
         fs::remove_dir_all(&staging).map_err(Error::io("remove", &staging))
     }
 
-    /// Makes a change, and if it fails, takes back its preparations.
-    fn change(self, step: impl FnOnce(&Site, &Path) -> Result<(), Error>) -> Result<(), Error> {
-        match self.begin().and_then(|staging| step(self.site, &staging)) {
-            Ok(()) => self.finish(),
-            Err(error) => {
-                let _ = fs::remove_dir_all(self.site.staging());
-                Err(error)
+    /// Takes back the preparations of a change that failed.
+    fn abandon(&self) {
+        let _ = fs::remove_dir_all(self.site.staging());
+    }
+
+    /// Lists each package, and installs it unless it is marked as in place already. One that fails does not stop the
+    /// rest, and the lock file is written once for all.
+    pub fn place(mut self, packages: &[(&Package, bool)]) -> Result<Vec<Result<(), Error>>, Error> {
+        let earlier: Vec<_> = packages.iter().map(|(package, _)| self.enter(package)).collect();
+        let staging = self.begin().inspect_err(|_| self.abandon())?;
+        let mut outcomes = Vec::new();
+        for (&(package, is_in_place), earlier) in packages.iter().zip(earlier) {
+            let staged = staging.join(outcomes.len().to_string());
+            let outcome = if is_in_place { adopt(self.site, package) } else { install(self.site, package, &staged) };
+            if outcome.is_err() {
+                self.skills.remove(package.name());
+                self.skills.extend(earlier.map(|earlier| (package.name().to_owned(), earlier)));
             }
+            outcomes.push(outcome);
         }
-    }
-
-    /// Puts a package in place of whatever toprope's own directory for it holds.
-    pub fn install(mut self, package: &Package) -> Result<(), Error> {
-        self.enter(package);
-        self.change(|site, staging| {
-            let (staged, home) = (staging.join("skill"), site.home_of(package.name()));
-            unpack(package, &staged).map_err(Error::io("write", &staged))?;
-            for location in &LOCATIONS[..2] {
-                let dir = site.root.join(location);
-                fs::create_dir_all(&dir).map_err(Error::io("create", &dir))?;
-            }
-            // Until the rename it leads nowhere, or to the old version.
-            link(site, package.name()).map_err(Error::io("link", &site.link_to(package.name())))?;
-            let flags = if exists(&home) { RenameFlags::EXCHANGE } else { RenameFlags::NOREPLACE };
-            renameat_with(CWD, &staged, CWD, &home, flags).map_err(|error| Error::io("install", &home)(error.into()))
-        })
-    }
-
-    /// Lists a package that was read from the site, and leaves its files where they are.
-    pub fn adopt(mut self, package: &Package) -> Result<(), Error> {
-        self.enter(package);
-        self.change(|site, _| {
-            let copies = site.copies(package.name());
-            for path in copies.iter().flat_map(|dir| package.disarmed.iter().map(|file| dir.join(file))) {
-                fs::set_permissions(&path, fs::Permissions::from_mode(0o644)).map_err(Error::io("change", &path))?;
-            }
-            let is_ours = site.home_of(package.name()).is_dir() && site.root.join(LOCATIONS[1]).is_dir();
-            if is_ours { link(site, package.name()).map_err(Error::io("link", &site.root)) } else { Ok(()) }
-        })
+        match outcomes.iter().any(Result::is_ok) {
+            true => self.finish()?,
+            false => self.abandon(),
+        }
+        Ok(outcomes)
     }
 
     /// Takes a skill from every place where agents look. A link goes, and what it leads to elsewhere stays.
     pub fn remove(mut self, name: &str) -> Result<(), Error> {
         self.skills.remove(name);
-        self.change(|site, staging| {
+        let site = self.site;
+        let take = |staging: PathBuf| {
             for (location, number) in LOCATIONS.iter().zip(0..) {
                 let dir = site.root.join(location);
                 let is_own = dir.canonicalize().is_ok_and(|real| site.is_global || real.starts_with(&site.root));
@@ -217,8 +213,34 @@ impl Editor<'_> {
                 }
             }
             Ok(())
-        })
+        };
+        self.begin().and_then(take).inspect_err(|_| self.abandon())?;
+        self.finish()
     }
+}
+
+/// Puts a package in place of whatever toprope's own directory for it holds.
+fn install(site: &Site, package: &Package, staged: &Path) -> Result<(), Error> {
+    let home = site.home_of(package.name());
+    unpack(package, staged).map_err(Error::io("write", staged))?;
+    for location in &LOCATIONS[..2] {
+        let dir = site.root.join(location);
+        fs::create_dir_all(&dir).map_err(Error::io("create", &dir))?;
+    }
+    // Until the rename it leads nowhere, or to the old version.
+    link(site, package.name()).map_err(Error::io("link", &site.link_to(package.name())))?;
+    let flags = if exists(&home) { RenameFlags::EXCHANGE } else { RenameFlags::NOREPLACE };
+    renameat_with(CWD, staged, CWD, &home, flags).map_err(|error| Error::io("install", &home)(error.into()))
+}
+
+/// Leaves the files of a package that was read from the site where they are.
+fn adopt(site: &Site, package: &Package) -> Result<(), Error> {
+    let copies = site.copies(package.name());
+    for path in copies.iter().flat_map(|dir| package.disarmed.iter().map(|file| dir.join(file))) {
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o644)).map_err(Error::io("change", &path))?;
+    }
+    let is_ours = site.home_of(package.name()).is_dir() && site.root.join(LOCATIONS[1]).is_dir();
+    if is_ours { link(site, package.name()).map_err(Error::io("link", &site.root)) } else { Ok(()) }
 }
 
 fn unpack(package: &Package, dir: &Path) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! What a person does to skills: reviewing, approving, installing and removing them.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -28,6 +29,14 @@ pub enum Placement {
     InPlace,
 }
 
+/// A version of a skill that a person said yes to, with this grant.
+pub struct Accepted {
+    pub package: Package,
+    pub review: Review,
+    pub grant: SkillGrant,
+    pub placement: Placement,
+}
+
 impl Shelf {
     /// How a package can be placed, or what it would overwrite. `replacing` is true for an update or a restore.
     pub fn placement(&self, package: &Package, replacing: bool, force: bool) -> Result<Placement, SkillError> {
@@ -38,8 +47,9 @@ impl Shelf {
         if !copies.is_empty() && found.iter().all(|files| files.as_ref() == Some(package.manifest())) {
             return Ok(Placement::InPlace);
         }
-        let is_known = |files: &Manifest| {
-            self.approval_of(name, files).is_some() || self.locked(name).is_some_and(|locked| locked.files == *files)
+        let is_known = |files: &Manifest| match self.locked(name).filter(|locked| locked.files == *files) {
+            Some(locked) => locked.is_restorable(),
+            None => self.approval_of(name, files).is_some(),
         };
         let foreign = copies.iter().find(|dir| home.is_symlink() || home.canonicalize().ok().as_ref() != Some(*dir));
         let (dir, why) = match (foreign, found.first()) {
@@ -83,54 +93,61 @@ impl Gate {
         crate::machine::resolve(&self.policy.dirs().absolute(path, &current), None, true).path
     }
 
-    /// Records a person's approval of exactly these files with this grant, and puts them in place.
-    pub fn approve_skill(
-        &self,
-        site: &Site,
-        package: &Package,
-        review: &Review,
-        grant: SkillGrant,
-        placement: Placement,
-    ) -> Result<(), Error> {
+    /// Records a person's approval of exactly these files with these grants, and puts them in place. It tells how each
+    /// skill fared.
+    pub fn approve_skills(&self, site: &Site, skills: &[Accepted]) -> Result<Vec<Result<(), SkillError>>, Error> {
         outside_sandbox()?;
-        self.policy.admits_skill(&grant)?;
-        let (state, name) = (&self.policy.dirs().state, package.name());
+        let state = &self.policy.dirs().state;
         let editor = site.edit()?;
         // The person may have taken a while to answer.
-        let now = || {
-            Shelf::open(site.clone(), state).map(|shelf| shelf.placement(package, true, placement == Placement::Force))
-        };
-        if (placement != Placement::InPlace || package.is_as_read()) && now()?? != placement {
-            return Err(SkillError::Invalid(format!("`{name}` changed on the disk meanwhile; try again")).into());
+        let shelf = Shelf::open(site.clone(), state)?;
+        for Accepted { package, grant, placement, .. } in skills {
+            self.policy.admits_skill(grant)?;
+            let now = || shelf.placement(package, true, *placement == Placement::Force);
+            if (*placement != Placement::InPlace || package.is_as_read()) && now()? != *placement {
+                let name = package.name();
+                return Err(SkillError::Invalid(format!("`{name}` changed on the disk meanwhile; try again")).into());
+            }
         }
-        let reason = format!(
-            "the skill `{name}` of {} is approved at sha256:{}, from {}, and may {grant}",
-            site.root.display(),
-            review.digest,
-            package.provenance
-        );
-        record_by_person(state, "toprope.skill", None, true, reason)?;
-        let approval = Approval {
-            root: site.root.clone(),
-            name: name.to_owned(),
-            files: package.manifest().clone(),
-            grant,
-            signed: review.is_signed(),
-            approved_by: person(),
-            approved_at: Timestamp::now(),
+        let mut approvals = Vec::new();
+        for Accepted { package, review, grant, .. } in skills {
+            let reason = format!(
+                "the skill `{}` of {} is approved at sha256:{}, from {}, and may {grant}",
+                package.name(),
+                site.root.display(),
+                review.digest,
+                package.provenance
+            );
+            record_by_person(state, "toprope.skill", None, true, reason)?;
+            approvals.push(Approval {
+                root: site.root.clone(),
+                name: package.name().to_owned(),
+                files: package.manifest().clone(),
+                grant: grant.clone(),
+                signed: review.is_signed(),
+                approved_by: person(),
+                approved_at: Timestamp::now(),
+            });
+        }
+        let places: HashMap<_, _> = skills.iter().enumerate().map(|(at, own)| (own.package.name(), at)).collect();
+        // Which of the skills a stored approval is about, and whether it is for the new files.
+        let about = |stored: &Approval| {
+            let at = *places.get(stored.name.as_str()).filter(|_| stored.root == site.root)?;
+            Some((at, stored.files == *skills[at].package.manifest()))
         };
         // Until the files are in place both versions are approved, so whichever a crash leaves will work.
-        Approvals::update(state, |stored| {
-            stored.skills.retain(|old| !old.is_for(site, name) || old.files != approval.files);
-            stored.skills.push(approval);
-            Ok(())
+        let has_older = Approvals::update(state, |stored| {
+            stored.skills.retain(|old| about(old).is_none_or(|(_, is_new)| !is_new));
+            let has_older = stored.skills.iter().any(|old| about(old).is_some());
+            stored.skills.extend(approvals);
+            Ok(has_older)
         })?;
-        let placed = if placement == Placement::InPlace { editor.adopt(package) } else { editor.install(package) };
-        if placement != Placement::New || placed.is_err() {
+        let packages: Vec<_> = skills.iter().map(|own| (&own.package, own.placement == Placement::InPlace)).collect();
+        let placed = editor.place(&packages);
+        let is_placed = |at: usize| placed.as_ref().is_ok_and(|outcomes| outcomes[at].is_ok());
+        if has_older || !(0..skills.len()).all(is_placed) {
             Approvals::update(state, |stored| {
-                stored
-                    .skills
-                    .retain(|own| !own.is_for(site, name) || (own.files == *package.manifest()) == placed.is_ok());
+                stored.skills.retain(|own| about(own).is_none_or(|(at, is_new)| is_new == is_placed(at)));
                 Ok(())
             })?;
         }

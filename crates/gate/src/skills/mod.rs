@@ -7,6 +7,7 @@ mod enforce;
 mod manage;
 mod outlook;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,7 @@ pub use toprope_policy::SkillGrant;
 pub use toprope_skills::*;
 
 pub(crate) use self::enforce::{is_skill, with_remedy};
-pub use self::manage::Placement;
+pub use self::manage::{Accepted, Placement};
 pub use self::outlook::Outlook;
 use crate::store::Stored;
 
@@ -82,14 +83,17 @@ impl Standing {
 /// The skills of one site, as one user has them.
 pub struct Shelf {
     pub site: Site,
-    approvals: Vec<Approval>,
-    locked: std::collections::BTreeMap<String, Locked>,
+    /// By name, the oldest first.
+    approvals: BTreeMap<String, Vec<Approval>>,
+    locked: BTreeMap<String, Locked>,
 }
 
 impl Shelf {
     pub fn open(site: Site, state: &Path) -> Result<Self, crate::Error> {
-        let mut approvals = Approvals::load(state)?.skills;
-        approvals.retain(|approval| approval.root == site.root);
+        let mut approvals = BTreeMap::<_, Vec<_>>::new();
+        for approval in Approvals::load(state)?.skills.into_iter().filter(|approval| approval.root == site.root) {
+            approvals.entry(approval.name.clone()).or_default().push(approval);
+        }
         Ok(Self { locked: site.locked()?, site, approvals })
     }
 
@@ -104,12 +108,12 @@ impl Shelf {
 
     /// The newest approval under this name, whatever is on the disk now.
     pub fn approval(&self, name: &str) -> Option<&Approval> {
-        self.approvals.iter().rfind(|approval| approval.name == name)
+        self.approvals.get(name)?.last()
     }
 
     /// The approval of exactly these files.
     pub fn approval_of(&self, name: &str, files: &Manifest) -> Option<&Approval> {
-        self.approvals.iter().rfind(|approval| approval.name == name && approval.files == *files)
+        self.approvals.get(name)?.iter().rfind(|approval| approval.files == *files)
     }
 
     /// Hashes every copy that an agent could find under this name.

@@ -8,10 +8,28 @@ use crate::Package;
 const SPECIFIED: [&str; 6] = ["name", "description", "license", "compatibility", "metadata", "allowed-tools"];
 const CLAIMS: [&str; 7] = ["allowed-tools", "allowed_tools", "tools", "permissions", "context", "agent", "model"];
 
+const PLUGIN_MANIFESTS: [&str; 2] = [".claude-plugin/plugin.json", ".codex-plugin/plugin.json"];
+/// Keys of a plugin's manifest that only describe it.
+const DESCRIPTIVE: [&str; 9] =
+    ["$schema", "name", "description", "version", "author", "homepage", "repository", "license", "keywords"];
+/// Where an agent finds the parts of a plugin that its manifest does not name.
+const PLUGIN_PARTS: [&str; 12] = [
+    "agents/",
+    "bin/",
+    "commands/",
+    "hooks/",
+    "monitors/",
+    "output-styles/",
+    "skills/",
+    "workflows/",
+    ".app.json",
+    ".lsp.json",
+    ".mcp.json",
+    "settings.json",
+];
+
 /// Files by which a skill brings hooks or servers along.
-const SELF_STARTING: [(&str, &str); 6] = [
-    (".claude-plugin/plugin.json", "an embedded plugin, which can bring hooks, servers and subagents"),
-    (".codex-plugin/plugin.json", "an embedded plugin, which can bring hooks, servers and subagents"),
+const SELF_STARTING: [(&str, &str); 4] = [
     ("hooks/hooks.json", "a plugin's hooks"),
     (".mcp.json", "MCP servers for an agent to start"),
     (".claude/settings.json", "an agent's settings, which can hold hooks"),
@@ -82,8 +100,27 @@ impl Scan<'_> {
         }
     }
 
-    pub(super) fn declarations(&mut self, text: &str) {
+    /// A manifest that makes a plugin of the skill alone starts nothing. Whatever else it says counts against it.
+    fn plugin(&mut self, text: &str, package: &Package) {
+        let is_itself = |value: &Value| matches!(plain(value).as_str(), "." | "./");
+        let is_inert = |key: &str, value: &Value| DESCRIPTIVE.contains(&key) || (key == "skills" && is_itself(value));
+        let is_part =
+            |path: &String| path != "agents/openai.yaml" && PLUGIN_PARTS.iter().any(|part| path.starts_with(part));
+        let brings = match serde_json::from_str(text) {
+            Ok(Value::Object(keys)) => keys.into_iter().find(|(key, value)| !is_inert(key, value)).map(|(key, _)| key),
+            _ => Some("a manifest that cannot be read".into()),
+        };
+        match brings.or_else(|| package.tree().files().keys().map(|path| path.to_lowercase()).find(is_part)) {
+            Some(what) => self.add(Kind::RunsUncalled, 1, &format!("an embedded plugin, with {what}")),
+            None => self.add(Kind::Claim, 1, "an embedded plugin, which brings nothing but this skill"),
+        }
+    }
+
+    pub(super) fn declarations(&mut self, text: &str, package: &Package) {
         let path = self.file.to_lowercase();
+        if PLUGIN_MANIFESTS.contains(&path.as_str()) {
+            self.plugin(text, package);
+        }
         if let Some((_, what)) = SELF_STARTING.iter().find(|(name, _)| path == *name) {
             self.add(Kind::RunsUncalled, 1, what);
         }

@@ -119,7 +119,7 @@ impl Review {
             if path == ENTRY_POINT {
                 scan.frontmatter(package);
             }
-            scan.declarations(&text);
+            scan.declarations(&text, package);
             scan.characters(&text);
             match language {
                 Some(Language::Shell) => scan.shell(&text, 0, true),

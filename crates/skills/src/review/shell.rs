@@ -19,6 +19,13 @@ const LONGEST_QUOTED: usize = 2000;
 const BUILT_IN: &str = ": . [ [[ break cd continue declare echo exit export false local popd printf pushd pwd read \
     readonly return set shift test trap true unset wait";
 
+/// Whether a command only asks if a file is there or holds a word, and shows nothing of it.
+fn only_probes(command: &Command) -> bool {
+    let mut options = command.words.iter().map(|word| word.text()).filter(|word| word.starts_with('-'));
+    let is_quiet = command.words.get(1).is_some_and(|word| word.text() == "-q") && options.nth(1).is_none();
+    matches!(command.program(), Some("[" | "[[" | "test")) || (command.program() == Some("grep") && is_quiet)
+}
+
 /// The first directory of a path, as a person would write it.
 fn root(path: &Path) -> String {
     let (start, rest, depth) = match (path.strip_prefix(CWD), path.strip_prefix(HOME)) {
@@ -120,15 +127,17 @@ impl Scan<'_> {
         for effect in &command.effects {
             match effect {
                 Effect::File(file) => {
+                    let kind =
+                        if only_probes(command) && !file.redirect { Kind::Credential } else { Kind::ReachesGuarded };
                     let path = match &file.target {
                         Target::Path(path) | Target::Within(path) | Target::Glob { base: path, .. } => path,
                         Target::Unknown(word) => {
-                            self.reach(word, line, number);
+                            self.reach(kind, word, line, number);
                             self.add(Kind::Undetermined, number, "paths that are chosen at run time");
                             continue;
                         }
                     };
-                    self.reach(&path.to_string_lossy(), line, number);
+                    self.reach(kind, &path.to_string_lossy(), line, number);
                     if file.certain {
                         self.add(
                             if file.access == Access::Read { Kind::Read } else { Kind::Write },
@@ -153,9 +162,9 @@ impl Scan<'_> {
         }
     }
 
-    fn reach(&mut self, path: &str, line: &str, number: usize) {
+    fn reach(&mut self, kind: Kind, path: &str, line: &str, number: usize) {
         if let Some(name) = guarded(path) {
-            self.add(Kind::ReachesGuarded, number, &format!("{name}: {}", line.trim()));
+            self.add(kind, number, &format!("{name}: {}", line.trim()));
         }
     }
 }

@@ -105,13 +105,14 @@ fn download(dir: &Path, url: &str, reference: &str, progress: &mut dyn FnMut(u64
         git(dir, &["fetch", "-q", "--depth=1", "--no-tags", "--no-recurse-submodules", "--", url, reference]);
     let mut fetch = Running(command.stderr(messages.try_clone().map_err(failed)?).spawn().map_err(failed)?);
     let status = loop {
-        if let Some(status) = fetch.0.try_wait().map_err(failed)? {
-            break status;
-        }
+        let ended = fetch.0.try_wait().map_err(failed)?;
         let packs = dir.join("objects/pack").read_dir().into_iter().flatten().flatten();
         let size = packs.filter_map(|pack| pack.metadata().ok()).map(|metadata| metadata.len()).sum();
         if size > LARGEST_DOWNLOAD {
             return Err(Error::Refused("the repository is larger than 1 GiB".into()));
+        }
+        if let Some(status) = ended {
+            break status;
         }
         progress(size);
         std::thread::sleep(Duration::from_millis(3));

@@ -91,7 +91,7 @@ impl Source {
 
     /// The source of a locked skill: at its recorded revision if `pinned`, else as it is now.
     pub fn of(provenance: &Provenance, root: &Path, pinned: bool) -> Option<Result<Self, Error>> {
-        let Provenance { source, reference, revision, path } = provenance.clone();
+        let Provenance { source, reference, revision, path, .. } = provenance.clone();
         Some(Self::parse(&source?, root).map(|source| {
             let is_git = matches!(source.place, Place::Git(_));
             Self { reference: revision.filter(|_| pinned && is_git).or(reference), path, ..source }
@@ -117,7 +117,7 @@ impl Source {
             }
         };
         let (source, reference) = (Some(source), self.reference.clone());
-        Ok(Collection { provenance: Provenance { source, reference, revision, path: String::new() }, content })
+        Ok(Collection { provenance: Provenance { source, reference, revision, ..Provenance::default() }, content })
     }
 }
 
