@@ -48,6 +48,26 @@ fn it_is_asked_about_at_first_and_whenever_its_files_change() {
 }
 
 #[test]
+fn what_it_reads_in_a_directory_that_it_names_is_pinned() {
+    for (line, file) in [
+        ("docker build deploy", "deploy/Dockerfile"),
+        ("docker compose -f deploy/stack.yaml up", "deploy/.env"),
+        ("docker compose -fdeploy/stack.yaml up", "deploy/stack.yaml"),
+        ("docker compose --project-directory=deploy up", "deploy/compose.yaml"),
+    ] {
+        let desk = desk(&format!("[host_commands.own]\nargv = {:?}", line.split(' ').collect::<Vec<_>>()));
+        desk.write("deploy/stack.yaml", "services: {}\n");
+        let run = || desk.cli(&["run", "-c", line]);
+        approve(&desk, &run());
+        run().exits(3);
+        desk.write("deploy/notes.md", "unread");
+        run().exits(3);
+        desk.write(file, "# changed\n");
+        assert!(approve(&desk, &run().exits(126).says(&["has changed"])).contains(file));
+    }
+}
+
+#[test]
 fn an_approval_is_for_the_files_that_were_shown() {
     let desk = desk(DECLARED);
     approve(&desk, &up(&desk));

@@ -66,9 +66,16 @@ fn paths(command: &HostCommand, workspace: &Path) -> BTreeSet<PathBuf> {
         let names = command.argv.iter().filter_map(|word| word.rsplit('/').next());
         names.map(|name| name.trim_start_matches("docker-").trim_start_matches("podman-")).any(|name| name == heading)
     };
-    let implied = list::entries(IMPLIED).filter(|(heading, _)| is_word(heading)).map(|(_, name)| workspace.join(name));
     let words = command.argv.iter().skip(1).flat_map(|word| word.split([' ', '=', ';']).chain([word.as_str()]));
+    // As in `-Cdeploy`.
+    let words = words.flat_map(|word| word.strip_prefix('-').and_then(|rest| rest.get(1..)).into_iter().chain([word]));
     let named = words.map(|word| normalised(&workspace.join(word))).filter(|path| beneath(path, workspace).is_some());
+    let named: Vec<_> = named.collect();
+    // With `make -C deploy` or `compose -f deploy/compose.yaml`, the program looks for its files there.
+    let dirs = named.iter().filter_map(|path| if path.is_file() { path.parent() } else { Some(path.as_path()) });
+    let dirs: BTreeSet<_> = dirs.filter(|dir| dir.is_dir()).chain([workspace]).map(Path::to_owned).collect();
+    let implied = list::entries(IMPLIED).filter(|(heading, _)| is_word(heading));
+    let implied = implied.flat_map(|(_, name)| dirs.iter().map(move |dir| dir.join(name)));
     implied.chain(named).filter(|path| path.is_file()).chain(command.reads.iter().cloned()).collect()
 }
 
