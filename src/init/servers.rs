@@ -88,7 +88,8 @@ pub fn offer(
         let argv = wrapped(&entry, &program, dirs, workspace)
             .filter(|_| !is_shared || super::find_program("toprope").is_some())?;
         if !std::mem::replace(&mut offered, true) {
-            print("\nThese MCP servers have all of your rights. Behind toprope's gateway, each can read the workspace and the").ok()?;
+            print("").ok()?;
+            print("These MCP servers have all of your rights. Behind toprope's gateway, each can read the workspace and the").ok()?;
             print("paths in its command, and needs a grant to write or to use the network (see `toprope mcp --help`):")
                 .ok()?;
         }

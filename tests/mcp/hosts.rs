@@ -61,7 +61,8 @@ fn init_offers_to_wrap_servers_and_remove_takes_that_back() {
     let files = files.map(|(path, text)| (world.write(world.home.join(path), &text), text));
     let init =
         |options: &[&str]| world.toprope(&[&["init", "claude", "codex", "opencode"], options].concat()).finish().ok();
-    assert!(init(&[]).stdout.contains("Contain notes, of"));
+    let offer = init(&[]).stdout;
+    assert!(offer.contains("\nThese MCP servers") && offer.contains("Contain notes, of"), "{offer}");
     assert_eq!(world.read(&files[0].0), files[0].1);
     for _ in 0..2 {
         init(&["--yes"]);
