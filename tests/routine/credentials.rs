@@ -28,11 +28,30 @@ fn only_the_named_keys_of_the_named_files_are_revealed() {
 }
 
 #[test]
+fn a_stash_leaves_an_edited_env_file_alone() {
+    let desk = Desk::new("");
+    desk.write("my app/.env", "KEY=\n");
+    desk.host("echo old >code; git add -f .; git commit -qm env; echo new >code");
+    desk.write("my app/.env", ENV);
+    for (line, code) in [("git stash -q", "old\n"), ("git stash pop -q", "new\n"), ("git stash -qu", "old\n")] {
+        desk.jailed(&[], line).finish().ok().quiet();
+        assert_eq!((desk.read("code"), desk.read("my app/.env")), (code.into(), ENV.into()));
+    }
+    desk.host(
+        r#"test "$(git status --porcelain -z | tr -d '\0')" = ' M my app/.env' &&
+        test "$(git stash show --name-only)" = code"#,
+    );
+}
+
+#[test]
 fn a_masked_key_is_named_only_if_its_file_was_read() {
     let desk = Desk::new("");
     desk.write(".env", ENV);
     desk.jailed(&[], "ls -a; git status; exit 1").finish().exits(1).quiet();
     desk.jailed(&[], ". ./.env; exit 1").finish().says(&["masked DATABASE_URL, STRIPE_KEY", "[[reveal]]"]);
+    desk.write("api/.env", "OTHER_KEY=hunter2\n");
+    let failed = desk.jailed(&[], "cat .env; exit 1").finish().says(&["STRIPE_KEY"]);
+    assert!(!failed.stderr.contains("OTHER_KEY"), "{failed}");
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod common;
 #[allow(dead_code, reason = "each suite uses its own part of it")]
 mod support;
 
+mod caches;
 mod credentials;
 mod hooks;
 mod host_commands;

@@ -33,6 +33,36 @@ fn uncontained_programs_and_waivers_can_be_forbidden() {
 }
 
 #[test]
+fn the_binary_keeps_to_what_is_forbidden() {
+    let desk = Desk::new("");
+    let under = |forbidden: &str, line: &str| {
+        desk.write(desk.root.join("etc/toprope/policy.toml"), format!("forbid = [{forbidden}]"));
+        let script = format!("mount -t overlay -o lowerdir={}/etc:/etc overlay /etc; {line}", desk.root.display());
+        desk.command("unshare").args(["--map-current-user", "--keep-caps", "--mount", "sh", "-ec", &script]).finish()
+    };
+    let bypass = "toprope run --mode bypass -- true";
+    under("", bypass).ok();
+    under("'bypass'", bypass).says(&["managed policy"]);
+
+    let contained = "toprope run -- printenv TOPROPE_SANDBOX";
+    for (policy, forbidden) in [
+        ("boundary.process = ['Bash(printenv:*)']", "'process'"),
+        ("host_commands.own.argv = ['printenv', 'TOPROPE_SANDBOX']", "'host_commands'"),
+    ] {
+        desk.policy(policy);
+        assert_ne!(under("", contained).stdout, "jail\n");
+        assert_eq!(under(forbidden, contained).ok().stdout, "jail\n");
+    }
+
+    desk.policy("boundary.waive = ['datagrams']");
+    let waives = |forbidden| {
+        let shown = under(forbidden, "toprope policy show").ok().stdout;
+        shown.lines().any(|line| line.contains("\"datagrams\""))
+    };
+    assert!(waives("") && !waives("'waivers'"));
+}
+
+#[test]
 fn trust_is_shared_by_a_repositorys_worktrees_and_by_nothing_else() {
     let desk = Desk::new("");
     desk.write("toprope.toml", "network.allow = ['https://docs.example.test']");

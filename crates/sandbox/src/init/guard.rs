@@ -69,7 +69,10 @@ impl<'a> Guard<'a> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(&self.changes, &mut buffer);
         while let Ok(event) = events.next() {
-            if self.unread.borrow_mut().remove(&event.wd()).is_some() {
+            // The watch on a copy sends two events: its opening, and then the watch's own end.
+            let is_dropped = event.events().contains(inotify::ReadFlags::QUEUE_OVERFLOW);
+            if !is_dropped && !self.covers.contains_key(&event.wd()) {
+                self.unread.borrow_mut().remove(&event.wd());
                 continue;
             }
             let name = event.file_name().map(|name| paths::of(name.to_bytes()));

@@ -117,6 +117,7 @@ impl View {
     ) -> Result<Self, Error> {
         let mut plan = Plan::new(grant, variables);
         plan.view.kept = Kept::open(grant, previewed);
+        plan.may_prepare = !previewed;
         plan.grants()?;
         plan.surroundings();
         // The caller's spelling of the home directory is in PATH and in settings.
@@ -216,6 +217,8 @@ struct Plan<'a> {
     git_excludes: Option<PathBuf>,
     /// And `core.attributesFile`.
     git_attributes: Option<PathBuf>,
+    /// The view is for a real run, so mount points may be made on the host.
+    may_prepare: bool,
 }
 
 impl<'a> Plan<'a> {
@@ -227,6 +230,7 @@ impl<'a> Plan<'a> {
             tools: Vec::new(),
             git_excludes: None,
             git_attributes: None,
+            may_prepare: false,
         }
     }
 

@@ -28,6 +28,11 @@ pub(super) fn asks_to_sign(entry: &Entry) -> bool {
     GIT_SIGNS.iter().any(|key| entry.key == *key) && !entry.value.as_ref().is_some_and(|value| is_off(value))
 }
 
+/// Git's filter for a masked file. A stash ends by rewriting each file whose size or time differs from the index's, so
+/// while one is made, in an index of its own, the real index takes the copy's size and time. Its blob stays.
+const CLEAN_MASKED: &str = "git cat-file blob :%f 2>/dev/null || exec cat; case $GIT_INDEX_FILE in *.stash.[0-9]*) \
+    unset GIT_INDEX_FILE; git update-index -q -- %f </dev/null >/dev/null 2>&1;; esac; true";
+
 impl Plan<'_> {
     pub(super) fn settings(&mut self) {
         for path in self.locations.section("settings") {
@@ -140,7 +145,7 @@ impl Plan<'_> {
         let settings = [
             Entry::new("core.excludesfile", paths::bytes(&dir.join("masked-ignore"))),
             Entry::new("core.attributesfile", paths::bytes(&dir.join("masked-attributes"))),
-            Entry::new("filter.toprope-masked.clean", "git cat-file blob :%f 2>/dev/null || cat"),
+            Entry::new("filter.toprope-masked.clean", CLEAN_MASKED),
         ];
         self.add_setting("$XDG_CONFIG_HOME/git/masked-config", &config::render(&settings));
         let condition = [&b"includeif.gitdir:"[..], &escape(&repository.git_dir), b".path"].concat();

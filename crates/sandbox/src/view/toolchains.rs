@@ -3,9 +3,10 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{CWD, Mode};
 use toprope_secrets::FileKind;
 
-use super::{Cover, Node, Plan};
+use super::{Cover, Node, Plan, View};
 use crate::paths;
 
 /// The distribution's own programs need nothing outside the system directories.
@@ -33,7 +34,7 @@ impl Plan<'_> {
     }
 
     fn cache(&mut self, path: &Path) {
-        let of_host = self.reach(path, true);
+        let of_host = self.reach(path, true).or_else(|| self.mount_point(path));
         let is_hosts = of_host.is_some();
         let cold = || self.view.kept.is_active().then(|| self.reach(path, false))?;
         let Some(cache) = of_host.or_else(cold).filter(|cache| !self.is_plantable(cache) && !self.is_broad(cache))
@@ -48,6 +49,18 @@ impl Plan<'_> {
             self.view.set(&cache, Node::Cache);
         }
         self.view.kept.watch(&cache, layered);
+    }
+
+    /// Makes an empty cache on the host, where its place is in a directory of the user's that is shown read-only, as
+    /// pnpm's store is. Nothing could be mounted there otherwise.
+    fn mount_point(&mut self, path: &Path) -> Option<PathBuf> {
+        let is_shown = |view: &View, path: &Path| matches!(view.enclosing(path), Some((_, Node::Shown)));
+        (self.may_prepare && (self.view.kept.is_active() || is_shown(&self.view, path))).then_some(())?;
+        let cache = self.reach(path, false).filter(|cache| is_shown(&self.view, cache) && !self.is_plantable(cache))?;
+        let dir = paths::open_exact(CWD, cache.parent()?).ok()?;
+        (rustix::fs::fstat(&dir).ok()?.st_uid == rustix::process::getuid().as_raw()).then_some(())?;
+        let made = rustix::fs::mkdirat(&dir, cache.file_name()?, Mode::from_raw_mode(0o755));
+        (made.is_ok() || paths::open_exact(CWD, &cache).is_ok()).then_some(cache)
     }
 
     /// Takes other people's projects, and the user's other ones, out of the system directories.
