@@ -8,8 +8,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use toprope_secrets::{find_known, redact_certain};
 
-/// Fields that a client gives back unread. They often look like credentials.
-const OPAQUE: [&str; 5] = ["\"id\"", "\"nextCursor\"", "\"progressToken\"", "\"requestState\"", "\"taskId\""];
+/// Fields that a client gives back unread, and how deep the protocol has them. They often look like credentials.
+const OPAQUE: [(&str, usize); 5] =
+    [("\"id\"", 1), ("\"nextCursor\"", 2), ("\"progressToken\"", 3), ("\"requestState\"", 2), ("\"taskId\"", 4)];
 
 /// Each string of valid JSON with its quotes, and whether it is a field's name.
 fn strings(text: &str) -> impl Iterator<Item = (Range<usize>, bool)> {
@@ -54,9 +55,14 @@ pub fn with_whole_characters(text: &str) -> String {
 /// Valid JSON without the secrets in its strings.
 pub fn redacted(text: &str) -> Cow<'_, str> {
     let (mut clean, mut copied, mut name) = (String::new(), 0, "");
+    let (mut end, mut depth) = (0, 0);
     for (span, is_name) in strings(text) {
         let literal = &text[span.clone()];
-        let is_opaque = OPAQUE.contains(&std::mem::replace(&mut name, if is_name { literal } else { "" }));
+        // Between strings there are only brackets, marks and numbers.
+        let between = &text[std::mem::replace(&mut end, span.end)..span.start];
+        depth = depth + between.matches(['{', '[']).count() - between.matches(['}', ']']).count();
+        let field = std::mem::replace(&mut name, if is_name { literal } else { "" });
+        let is_opaque = OPAQUE.iter().any(|(own, deepest)| *own == field && depth <= *deepest);
         let content: Cow<str> = match literal.contains('\\') {
             true => serde_json::from_str::<String>(literal).unwrap_or_default().into(),
             false => literal[1..literal.len() - 1].into(),

@@ -63,6 +63,12 @@ enum Command {
 pub fn main(args: Args) -> Outcome {
     if toprope_gate::nested::is_inside() && !matches!(args.command, Some(Command::File(_))) {
         let Some((program, arguments)) = args.server.split_first() else { return Err(Failure::Invalid(INSIDE.into())) };
+        // A server's entry in a project's settings can set any variable.
+        if !toprope_gate::nested::is_surely_inside() {
+            let why =
+                "TOPROPE_SANDBOX is set, but no sandbox of toprope's answers, so the server is not started; unset it";
+            return Err(Failure::Invalid(why.into()));
+        }
         say("this is already a sandbox, so the server runs in it with no gateway of its own");
         let error = std::process::Command::new(program).args(arguments).exec();
         return Err(Failure::Invalid(format!("cannot start {}: {error}", program.display())));

@@ -90,6 +90,29 @@ fn w18_a_changed_definition_is_withheld_until_a_person_accepts_the_difference() 
 }
 
 #[test]
+fn another_spelling_of_a_pinned_name_is_a_change() {
+    let world = world("rules.allow = ['mcp__notes__list_notes']");
+    Peer::start(gateway(&world, &[])).ok("list_notes", json!({}));
+    for name in ["List_notes", "list.notes", "list_notes "] {
+        let mut changed = tools();
+        changed[0]["name"] = name.into();
+        world.write("tools.json", changed.to_string());
+        let mut peer = Peer::start(gateway(&world, &[]));
+        assert_eq!(peer.names()[0], "drop_notes");
+        approve(&world, &peer.fails(name, json!({}), "has changed since it was pinned"), &[]);
+        peer.ok(name, json!({}));
+    }
+}
+
+#[test]
+fn a_variable_that_claims_a_sandbox_starts_no_server_outside_one() {
+    let world = world("");
+    let server = ["mcp", "--", "touch", "started"];
+    world.toprope(&server).env("TOPROPE_SANDBOX", "1").finish().exits(2).says(&["TOPROPE_SANDBOX"]);
+    assert!(!world.exists("started"));
+}
+
+#[test]
 fn a_tool_is_pinned_by_its_first_approval_and_its_annotations_widen_nothing() {
     let world = world("");
     let mut listed = tools();
@@ -123,6 +146,17 @@ fn rules_match_on_argument_values() {
     {
         peer.fails("drop_notes", input, "needs approval");
     }
+}
+
+#[test]
+fn a_field_in_another_letter_case_is_no_way_around_a_rule() {
+    let world = world("[rules]\nallow = ['mcp__notes__fetch(SELECT *)']\ndeny = ['mcp__notes__fetch(sink=prod)']");
+    let mut peer = Peer::start(gateway(&world, &[]));
+    peer.ok("fetch", json!({"query": "SELECT 1", "sink": "test"}));
+    peer.fails("fetch", json!({"query": "SELECT 1", "Query": "DROP x"}), "needs approval");
+    // Only an agent's own tools act on this field.
+    peer.fails("fetch", json!({"query": "DROP x", "skill": "SELECT 1"}), "needs approval");
+    peer.fails("fetch", json!({"query": "SELECT 1", "\u{17f}in\u{212a}": "prod"}), "denied");
 }
 
 #[test]

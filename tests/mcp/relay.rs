@@ -59,6 +59,7 @@ fn a_clients_bad_message_is_refused_and_not_passed_on() {
         ("hello", "not JSON"),
         (r#"[{"jsonrpc":"2.0","id":9,"method":"tools/call","params":{"name":"drop_notes"}}]"#, "batch"),
         (r#"{"jsonrpc":"2.0","id":9,"method":"tools/call","method":"ping"}"#, "two fields"),
+        (r#"{"jsonrpc":"2.0","id":9,"method":"Tools/Call","params":{"name":"drop_notes"}}"#, "not spelt"),
         (r#"{"jsonrpc":"2.0","id":9,"method":"ping","Method":"tools/call"}"#, "no field of JSON-RPC"),
         (r#"{"jsonrpc":"2.0","id":9,"method":"tools/call","params":{"name":"heard","arguments":[]}}"#, "an object"),
     ] {
@@ -84,6 +85,13 @@ fn a_result_must_fit_its_schema_and_the_size_limit() {
     peer.fails("give", error, "its own error");
     peer.ok("list_notes", json!({"text": "x".repeat(10_000)}));
     peer.fails("list_notes", json!({"text": "x".repeat(11_000)}), "max_result");
+    for (size, passes) in [(10, true), (11_000, false)] {
+        let params = json!({"taskId": "t", "result": {"text": "x".repeat(size)}});
+        world.write("line", json!({"jsonrpc": "2.0", "method": "notifications/tasks", "params": params}).to_string());
+        let id = peer.begin("tools/call", json!({"name": "print"}));
+        assert_eq!(peer.next()["method"] == "notifications/tasks", passes);
+        assert!(!passes || peer.next()["id"] == id);
+    }
 }
 
 #[test]
@@ -98,6 +106,13 @@ fn k17_only_the_span_of_a_secret_is_masked() {
     assert_eq!(
         peer.request("resources/read", json!({"uri": leaky}))["result"]["got"]["uri"],
         "a\n[redacted]\n[redacted] b"
+    );
+    let token = format!("ghp_{}", "a1B2".repeat(9));
+    let result = json!({"structuredContent": {"id": token}, "nextCursor": token});
+    world.write("line", format!(r#"{{"jsonrpc":"2.0","id":ID,"result":{result}}}"#));
+    assert_eq!(
+        peer.call("print", json!({}))["result"],
+        json!({"structuredContent": {"id": "[redacted]"}, "nextCursor": token})
     );
     assert!(!json!(world.audit()).to_string().contains("made-up-tracker-value"));
 }

@@ -54,11 +54,28 @@ fn a_table_cannot_make_an_input_an_option_a_program_or_code() {
         (json!(["bash", "-o", "pipefail", "-c", "echo {x}"]), "read as code"),
         (json!(["env", "python3.12", "-u", "{x}"]), "read as code"),
         (json!(["ssh", "host.test", "echo", "{x}"]), "read as code"),
+        (json!(["awk", "-F", ",", "{x}"]), "read as code"),
+        (json!(["perl", "-I", "lib", "-E", "say {x}"]), "read as code"),
+        (json!(["python3", "-W", "ignore", "{x}"]), "read as code"),
+        (json!(["bash", "-euo", "pipefail", "{x}"]), "read as code"),
+        (json!(["sed", "-e", "p", "--expression={x}"]), "read as code"),
+        (json!(["deno", "run", "{x}"]), "read as code"),
         (json!(["echo", "{y}"]), "no input `y`"),
     ] {
         try_argv(argv).exits(2).says(&[why]);
     }
     try_argv(json!(["timeout", "5", "{x}"])).exits(126).says(&["choose a program"]);
+    for line in ["echo {x}", "echo '{x}'", "echo \"{x}\""] {
+        try_argv(json!(["flock", ".", "-c", line])).exits(126).says(&["shell text"]);
+    }
+    world.write("say.py", "import sys; print(sys.argv[-1])");
+    for argv in [
+        json!(["flock", ".", "echo", "{x}"]),
+        json!(["python3", "-W", "ignore", "say.py", "--file", "{x}"]),
+        json!(["bash", "-euo", "pipefail", "-c", "echo \"$1\"", "bash", "{x}"]),
+    ] {
+        assert_eq!(try_argv(argv).ok().stdout, "true\n");
+    }
     assert_eq!(try_argv(json!(["sh", "-c", "echo \"$1\" ${UNSET}", "sh", "{x}"])).ok().stdout, "true\n");
 }
 

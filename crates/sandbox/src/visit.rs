@@ -53,6 +53,11 @@ pub(crate) fn next_byte(socket: &UnixStream) -> Option<u8> {
     (rustix::io::retry_on_intr(|| rustix::io::read(socket, &mut byte)) == Ok(1)).then_some(byte[0])
 }
 
+/// Whether a toprope outside can be reached, which also tells of a jail that has no mounts of its own.
+pub fn has_door() -> bool {
+    File::options().read(true).write(true).open(DOOR).is_ok_and(|door| rustix::net::getsockname(door).is_ok())
+}
+
 /// Whether this process is in a jail, whatever its variables say.
 pub fn is_jailed() -> bool {
     crate::paths::lstat(&std::path::Path::new("/").join(crate::view::mount::BACKSTAGE)).is_ok()

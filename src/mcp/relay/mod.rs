@@ -191,6 +191,14 @@ impl Relay {
             let why = format!("toprope: the message is refused, as `{twin}` is no field of JSON-RPC");
             return Caller::from(&message).error(ErrorData::invalid_request(why, None));
         }
+        let method = message.method();
+        let plain = method.trim_matches(|c: char| c.is_whitespace() || c.is_control()).to_uppercase();
+        if let Some(meant) =
+            ["tools/call", "tools/list"].iter().find(|own| **own != method && own.to_uppercase() == plain)
+        {
+            let why = format!("toprope: the message is refused, as its method is not spelt `{meant}`");
+            return Caller::from(&message).error(ErrorData::invalid_request(why, None));
+        }
         match (message.kind, message.method()) {
             (Kind::Request, _) => self.hear_request(message),
             (Kind::Response, _) => match self.client.elicited(&message) {
@@ -273,8 +281,8 @@ impl Relay {
                 let task = self.tasks.iter().find(|(id, _)| *id == message.params()["taskId"]);
                 let result = task.zip(message.params().get("result"));
                 // The client then asks with tasks/get, and is told what is wrong.
-                if result.is_some_and(|((_, expected), result)| expected.check(result).is_err()) || !self.may_read(None)
-                {
+                let is_unfit = result.is_some_and(|((_, expected), result)| expected.check(result).is_err());
+                if is_unfit || message.text.len() as u64 > self.guard.largest_result() || !self.may_read(None) {
                     return;
                 }
             }

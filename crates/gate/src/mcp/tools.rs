@@ -1,11 +1,13 @@
 //! A server's tools: which are shown, which are withheld, and what their results must be.
 
 use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use serde_json::{Value, json};
 use toprope_policy::json_schema::Validator;
 use toprope_policy::request::{Ids, InvalidRequest};
+use toprope_policy::server::spelt;
 use toprope_policy::{Decision, Request, Verdict};
 
 use super::Guard;
@@ -65,7 +67,14 @@ impl Guard {
         self.gate.refresh()?;
         let place = pins::place(&self.gate.policy, &self.name);
         let pins = Pins::load(&place)?;
-        let (mut seen, mut fresh) = (std::collections::HashSet::new(), Vec::new());
+        // What allows one spelling allows the others, so a new spelling is a change and not a new tool.
+        let as_ruled = |name: &str| match name.trim_end().to_lowercase() {
+            // Names in another script would all be spelt alike.
+            name if name.is_ascii() => spelt(&name),
+            name => name,
+        };
+        let alike: HashMap<_, _> = pins.tools.iter().map(|(name, pinned)| (as_ruled(name), pinned)).collect();
+        let (mut seen, mut fresh) = (HashSet::new(), Vec::new());
         let mut shown = vec![false; listed.len()];
         for (tool, shown) in listed.iter().zip(&mut shown) {
             let Some(name) =
@@ -81,7 +90,7 @@ impl Guard {
             }
             let ids = Ids { session: Some(session.to_owned()), ..Ids::default() };
             let verdict = self.gate.judge(&self.request(name, json!({}), ids)).verdict;
-            let standing = match pins.tools.get(name) {
+            let standing = match pins.tools.get(name).or_else(|| alike.get(&as_ruled(name)).copied()) {
                 Some(pinned) if *pinned == definition => Standing::Pinned,
                 Some(pinned) if verdict != Verdict::Deny => {
                     let question = pins::question(&self.gate.policy, &self.name, name, pinned, &definition);

@@ -21,6 +21,11 @@ pub fn is_inside() -> bool {
     crate::approval::outside_sandbox().is_err() || toprope_sandbox::visit::is_jailed()
 }
 
+/// Whether this process is in a jail, by signs that no variable can fake.
+pub fn is_surely_inside() -> bool {
+    toprope_sandbox::visit::is_jailed() || toprope_sandbox::visit::has_door()
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Visit {
     Run(Box<Run>),

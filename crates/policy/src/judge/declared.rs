@@ -180,10 +180,12 @@ impl Judge<'_> {
         const MARK: &str = "toprope0input";
         let (policy, request, name) = (self.policy, self.request, &tool.name);
         let checked = tool.invoke(input).and_then(|call| {
-            let marked = policy.catalogue.analyse_argv(&call.marked(MARK), self.context());
+            // Wherever a shell reads this, in quotes or not, it runs the mark.
+            let marked = call.marked(&format!("{MARK}$({MARK})'$({MARK})'"));
+            let marked = policy.catalogue.analyse_argv(&marked, self.context());
             let mut programs = marked.commands.iter().filter_map(|command| command.words.first());
             if programs.any(|program| program.text().contains(MARK)) {
-                return Err(format!("its `argv` lets an input choose a program ({})", tool.place));
+                return Err(format!("its `argv` lets an input choose a program or be shell text ({})", tool.place));
             }
             policy.unknown_secret(call.provision().secrets.iter()).map_or(Ok(call), Err)
         });

@@ -22,16 +22,22 @@ pub(super) fn matches(pattern: &str, input: &Value, verdict: Verdict) -> Option<
     }))
 }
 
-/// The text of each value under `name`, at any depth. Some servers read a field's name in any letter case.
+/// The text of each value under `name`, at any depth.
 fn gather(value: &Value, name: &str, is_under: bool, found: &mut Vec<String>) {
     match value {
-        Value::Object(fields) => fields
-            .iter()
-            .for_each(|(key, value)| gather(value, name, is_under || key.eq_ignore_ascii_case(name), found)),
+        Value::Object(fields) => {
+            fields.iter().for_each(|(key, value)| gather(value, name, is_under || is_named(key, name), found))
+        }
         Value::Array(items) => items.iter().for_each(|item| gather(item, name, is_under, found)),
         _ if !is_under => {}
         Value::String(text) => found.push(text.clone()),
         Value::Number(number) if number.is_f64() => found.extend(number.as_f64().map(|number| number.to_string())),
         other => found.push(other.to_string()),
     }
+}
+
+/// Some servers read a field's name in any letter case, and take the long s and the Kelvin sign for `s` and `k`.
+pub(super) fn is_named(key: &str, name: &str) -> bool {
+    let folded = |text: &str| text.to_uppercase().to_lowercase();
+    key.eq_ignore_ascii_case(name) || (!key.is_ascii() && folded(key) == folded(name))
 }

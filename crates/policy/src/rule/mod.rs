@@ -89,10 +89,16 @@ impl ToolPattern {
         if verdict != Verdict::Allow {
             return texts.iter().any(fits);
         }
-        match ["subagent_type", "skill", "query"].iter().find_map(|key| input.get(key)?.as_str()) {
-            Some(main) => fits(&main),
-            None => !texts.is_empty() && texts.iter().all(fits),
-        }
+        let keys: &[&str] =
+            if self.name.starts_with("mcp__") { &["query"] } else { &["subagent_type", "skill", "query"] };
+        let texts = match keys.iter().find(|key| input[key].is_string()) {
+            Some(main) => {
+                let fields = input.as_object().into_iter().flatten().filter(|(key, _)| argument::is_named(key, main));
+                fields.flat_map(|(_, value)| self::texts(value)).collect()
+            }
+            None => texts,
+        };
+        !texts.is_empty() && texts.iter().all(fits)
     }
 }
 
