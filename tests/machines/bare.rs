@@ -1,6 +1,7 @@
 //! The jail without namespaces: that it is chosen, what is particular to it, and what it lacks.
 
 use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -122,4 +123,40 @@ print(s.server_port, file=open('port', 'w'), flush=True); print('serving', flush
         eventually("the session's files are gone", || !world.exists(&log));
         world.command("python3").arg("fetch.py").finish().exits(1);
     }
+}
+
+#[test]
+fn a_project_with_a_masked_file_is_copied_whole() {
+    for machine in WITHOUT_NAMESPACES {
+        let world = world();
+        let secret = world.write("app/.env", "API_KEY=hunter2\n");
+        std::fs::set_permissions(secret, PermissionsExt::from_mode(0o640)).unwrap();
+        let script = "set -e; cp -r app $TMPDIR/a; cp -rp app $TMPDIR/b; tar c app | tar x -C $TMPDIR
+            cd $TMPDIR; cat a/.env b/.env app/.env | grep -c '^API_KEY=toprope-masked$'; stat -c %a b/.env";
+        assert_eq!(machine.jailed(&world, "", script).finish().ok().quiet().stdout, "3\n640\n", "{machine:?}");
+    }
+}
+
+#[test]
+fn taking_the_name_of_a_deleted_temporary_file_does_not_open_it() {
+    let world = world();
+    let name = format!("/tmp/{}", world.root.file_name().unwrap().display());
+    let probe = format!(
+        "import os
+def again(handle):
+    try: return open(f'/proc/self/fd/{{handle}}').read()
+    except OSError: return 'closed'
+hosts = os.open('{name}', os.O_PATH)
+print('held', flush=True); input()
+with open('{name}', 'w') as file: file.write('own')
+own = os.open('{name}', os.O_PATH)
+print(again(hosts)); os.remove('{name}'); print(again(own))"
+    );
+    world.write("probe.py", probe);
+    world.control(&format!("echo hunter2 >{name}")).finish().ok();
+    let mut running = Machine::Docker.jailed(&world, "", "python3 probe.py").stdin(Stdio::piped()).start();
+    running.expect("held\n");
+    std::fs::remove_file(&name).unwrap();
+    running.send("\n");
+    assert_eq!(running.finish().ok().stdout, "held\nclosed\nown\n");
 }

@@ -15,12 +15,20 @@ use crate::paths;
 use crate::view::kept::tree;
 
 /// A file's device, its number, and since numbers are reused, its birth.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Identity([u32; 2], u64, (i64, u32));
 
 impl Identity {
     pub fn of(path: &Path) -> Option<Self> {
-        let file = rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::INO | StatxFlags::BTIME).ok()?;
+        Self::at(CWD, path, AtFlags::SYMLINK_NOFOLLOW)
+    }
+
+    pub fn of_open(file: impl AsFd) -> Option<Self> {
+        Self::at(file.as_fd(), Path::new(""), AtFlags::EMPTY_PATH)
+    }
+
+    fn at(dir: BorrowedFd, path: &Path, flags: AtFlags) -> Option<Self> {
+        let file = rustix::fs::statx(dir, path, flags, StatxFlags::INO | StatxFlags::BTIME).ok()?;
         Some(Self(
             [file.stx_dev_major, file.stx_dev_minor],
             file.stx_ino,

@@ -115,6 +115,11 @@ pub enum Call {
         socket: i32,
         backlog: i32,
     },
+    /// `fstat`. It has no `number` if it turns out to be about a path.
+    Describe {
+        number: Option<i32>,
+        answer_at: u64,
+    },
     Send(Outgoing),
     Ipc(Kind, Ipc),
     Connect {
@@ -243,6 +248,15 @@ const UNSEPARATED: &[(c_long, Decoder)] = &[
     (libc::SYS_msgctl, |a| Ok(Call::Ipc(Queue, Ipc::Control { id: a.int(0), command: a.int(1) }))),
 ];
 
+/// Where an open file may be a copy that the broker made. The filter chooses when to send these.
+const DESCRIBING: &[(c_long, Decoder)] = &[
+    (libc::SYS_fstat, |a| Ok(Call::Describe { number: Some(a.int(0)), answer_at: a.values[1] })),
+    (libc::SYS_newfstatat, |a| {
+        let has_no_path = a.values[1] == 0 || a.caller.bytes(a.values[1], 1).is_ok_and(|start| start == [0]);
+        Ok(Call::Describe { number: has_no_path.then(|| a.int(0)), answer_at: a.values[2] })
+    }),
+];
+
 /// The calls that the broker takes on this kernel. The filter narrows some down by their arguments.
 pub fn trapped(kernel: Kernel) -> impl Iterator<Item = c_long> {
     let tables = [
@@ -267,7 +281,7 @@ pub fn open_flags(number: c_long) -> Option<u32> {
 }
 
 pub fn decode(trap: &Trap, caller: &Caller) -> Result<Call> {
-    let mut known = [EVERYWHERE, LEGACY, SENDING, KILL, SIGNALS, UNSEPARATED].into_iter().flatten();
+    let mut known = [EVERYWHERE, LEGACY, SENDING, KILL, SIGNALS, UNSEPARATED, DESCRIBING].into_iter().flatten();
     let (_, decoder) = known.find(|(number, _)| *number == trap.number).ok_or(Errno::NOSYS)?;
     decoder(&Args { caller, values: trap.args })
 }

@@ -7,6 +7,7 @@ use toprope_policy::grant::{Boundary, Grant, Promise};
 
 use crate::broker::call;
 use crate::kernel::Kernel;
+use crate::view::{Cover, Node, View};
 
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: u32 = 0xC000_003E;
@@ -118,7 +119,7 @@ const fn fail(errno: i32) -> u32 {
 const DENIED: u32 = fail(libc::EPERM);
 
 /// Of two entries for one call, the later holds.
-pub fn build(grant: &Grant, kernel: Kernel) -> Code {
+pub fn build(grant: &Grant, view: &View, kernel: Kernel) -> Code {
     let mut special: Vec<(c_long, Code)> = Vec::new();
     special.extend(ABSENT.iter().map(|&number| (number, give(fail(libc::ENOSYS)))));
     special.extend(FORBIDDEN.iter().map(|&number| (number, give(DENIED))));
@@ -169,6 +170,10 @@ pub fn build(grant: &Grant, kernel: Kernel) -> Code {
     }
     if !kernel.namespaces {
         special.extend(unseparated(grant, kernel));
+        if view.nodes().any(|(_, node)| matches!(node, Node::Cover(cover) if !matches!(cover, Cover::Hidden))) {
+            special.push((libc::SYS_fstat, give(BROKER)));
+            special.push((libc::SYS_newfstatat, any_bit(3, libc::AT_EMPTY_PATH as u32, BROKER)));
+        }
     }
     special.extend(grant.limits.cpus.map(|_| (libc::SYS_sched_setaffinity, give(DENIED))));
 

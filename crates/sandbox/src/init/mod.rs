@@ -143,7 +143,7 @@ impl Init<'_> {
         mounts
             .iter()
             .try_for_each(|mounts| mounts.build(self.view, self.lease.and_then(|lease| lease.tmp.as_ref())))?;
-        let filter = filter::build(self.grant, self.kernel);
+        let filter = filter::build(self.grant, self.view, self.kernel);
         let told: Option<(Start, Vec<OwnedFd>)> =
             self.waits.then(|| frames::receive(reporter.socket())).transpose().step("hear of a job")?;
         let (job, variables) = match &told {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
@@ -18,6 +19,8 @@ pub struct Claims<'a> {
     known: RefCell<Known>,
     /// The names that the current call may make or replace.
     at_stake: RefCell<Vec<PathBuf>>,
+    /// The command's files under contested names that it has changed, or removed.
+    held: RefCell<HashSet<Identity>>,
 }
 
 /// What has been read of the commons.
@@ -30,18 +33,32 @@ struct Known {
 
 impl<'a> Claims<'a> {
     pub fn new(bare: &'a Bare) -> Self {
-        Self { bare, known: RefCell::default(), at_stake: RefCell::default() }
+        Self { bare, known: RefCell::default(), at_stake: RefCell::default(), held: RefCell::default() }
     }
 
     pub fn holds(&self, view: &View, path: &Path) -> bool {
         self.top(view, path).is_some_and(|top| self.is_own(&top))
     }
 
+    /// Whether `path` is one that the host and the command can both use, one after the other. The name that a deleted
+    /// file had there does not tell whose it was.
+    pub fn is_contested(&self, view: &View, path: &Path) -> bool {
+        self.top(view, path).is_some_and(|top| top != self.bare.temporary) && self.bare.mirror.original(path).is_none()
+    }
+
+    pub fn has_held(&self, file: &OwnedFd) -> bool {
+        Identity::of_open(file).is_some_and(|file| self.held.borrow().contains(&file))
+    }
+
     /// Whether the current call may change `path`.
     pub fn admits(&self, view: &View, needed: Rights, path: &Path) -> bool {
         let Some(top) = self.top(view, path) else { return false };
         let is_free = || needed.contains(Rights::CREATE) && paths::lstat(path).err() == Some(Errno::NOENT);
-        let admits = self.is_own(&top) || (top == path && !is_reserved(path) && is_free());
+        let is_own = self.is_own(&top);
+        if is_own && top != self.bare.temporary {
+            self.held.borrow_mut().extend(Identity::of(path));
+        }
+        let admits = is_own || (top == path && !is_reserved(path) && is_free());
         self.at_stake.borrow_mut().extend((admits && top == path).then_some(top));
         admits
     }

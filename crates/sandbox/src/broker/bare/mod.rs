@@ -1,6 +1,7 @@
 //! What the broker does in the place of mounts, where the jail has none.
 
 mod claims;
+mod copies;
 mod detour;
 mod ipc;
 mod read;
@@ -27,6 +28,7 @@ use crate::view::{Node, View};
 pub struct Unmounted<'a> {
     bare: &'a Bare,
     pub claims: claims::Claims<'a>,
+    copies: copies::Copies,
     terminals: terminals::Terminals,
     segments: ipc::Objects,
     /// Each covered file's path, so that it stays covered under any name. The descriptor keeps its number from reuse.
@@ -43,6 +45,7 @@ impl<'a> Unmounted<'a> {
         Self {
             bare,
             claims: claims::Claims::new(bare),
+            copies: Default::default(),
             terminals: Default::default(),
             segments: Default::default(),
             covered: covers.filter_map(pin).collect(),

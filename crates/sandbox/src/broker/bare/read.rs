@@ -63,7 +63,11 @@ impl<'a> Broker<'a, '_> {
                 (paths::kind(&other.stat) == FileType::RegularFile).then_some(()).ok_or(Errno::NOENT)?;
                 reopen(&other, flags)?
             }
-            Sight::Covered(cover) => in_memory(&content(cover, &object)?)?,
+            Sight::Covered(cover) => {
+                let copy = in_memory(&content(cover, &object)?)?;
+                self.unmounted.as_mut().ok_or(Errno::NOSYS)?.copies.add(&copy, object.stat)?;
+                copy
+            }
         };
         Ok(hand_over(file, flags))
     }
@@ -79,11 +83,15 @@ impl<'a> Broker<'a, '_> {
     pub(in crate::broker) fn was_shown(&self, object: &Object) -> bool {
         let Ok(name) = self.names.of(&object.file) else { return false };
         let Some(name) = paths::bytes(&name).strip_suffix(b" (deleted)").map(paths::of) else { return false };
+        let Some(own) = &self.unmounted else { return false };
         let never_had_one = paths::bytes(name).starts_with(b"/memfd:")
-            || (name.parent().is_some_and(is_shared) && name.ends_with(format!("#{}", object.stat.st_ino)));
-        let is_private = self.unmounted.as_ref().is_some_and(|own| own.is_private(self.view, name));
+            || (name.ends_with(format!("#{}", object.stat.st_ino))
+                && (name.parent().is_some_and(is_shared) || own.is_private(self.view, name)));
+        if !never_had_one && own.claims.is_contested(self.view, name) {
+            return own.claims.has_held(&object.file);
+        }
         // Another name of a granted file may be a protected one.
-        is_private
+        own.is_private(self.view, name)
             || (object.stat.st_nlink == 0 && (never_had_one || matches!(self.sight(name, object), Sight::Itself)))
     }
 
