@@ -69,3 +69,11 @@ fn root_runs_a_pinned_image_as_another_user_and_undo_keeps_owners() {
     assert_eq!(dir.path().join("ws/old").metadata().unwrap().uid(), 0);
     assert_eq!(run(&format!("{engine} ps -aq")).ok().stdout, "");
 }
+
+#[test]
+fn an_mcp_server_that_ignores_the_end_of_its_input_is_killed() {
+    let world = world("container");
+    world.host("toprope mcp -- sleep 600 </dev/null");
+    let last = world.audit().pop().unwrap();
+    assert!(last["boundary"] == "container" && last["errorCode"] == "signal_9", "{last}");
+}

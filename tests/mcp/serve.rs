@@ -74,3 +74,16 @@ fn calls_run_side_by_side_and_one_that_is_cancelled_is_killed() {
     assert_eq!(peer.finish(), 0);
     assert_eq!(world.audit().last().unwrap()["errorCode"], "signal_9");
 }
+
+#[test]
+fn an_uncontained_call_that_is_cancelled_is_killed() {
+    let world = world("[boundary]\nprocess = ['Bash(./tool:*)']");
+    world.write_program("tool", "#!/bin/sh\ntrap '' TERM; touch begun; sleep 600\n");
+    let mut peer = Peer::start(world.toprope(&["mcp", "serve"]));
+    let slow = peer.begin("tools/call", json!({"name": "bash", "arguments": {"command": "./tool"}}));
+    eventually("it has begun", || world.exists("begun"));
+    peer.send(json!({"method": "notifications/cancelled", "params": {"requestId": slow}}));
+    assert_eq!(peer.finish(), 0);
+    let last = world.audit().pop().unwrap();
+    assert_eq!((&last["boundary"], &last["errorCode"]), (&json!("process"), &json!("signal_9")));
+}
