@@ -110,6 +110,9 @@ fn a_variable_that_claims_a_sandbox_starts_no_server_outside_one() {
     let server = ["mcp", "--", "touch", "started"];
     world.toprope(&server).env("TOPROPE_SANDBOX", "1").finish().exits(2).says(&["TOPROPE_SANDBOX"]);
     assert!(!world.exists("started"));
+    world.write_program("inside.sh", format!("#!/bin/sh\nexec toprope {}", server.join(" ")));
+    world.run(&[], &["./inside.sh"]).finish().ok();
+    assert!(world.exists("started"));
 }
 
 #[test]

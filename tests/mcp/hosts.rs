@@ -31,6 +31,7 @@ fn a_call_that_both_see_is_asked_once_and_joined_in_the_log() {
     assert_eq!(ids, vec![json!(["s", "t", "c"]); 3]);
     assert_eq!(before(&world, "mcp__notes__drop_notes"), "deny");
     assert_eq!(before(&world, "mcp__other__list_notes"), "ask");
+    assert_eq!(before(&world, "mcp__notes__other__list_notes"), "ask");
     drop(peer);
 
     // Another program's gateway of the same name does not stand before this host's server.

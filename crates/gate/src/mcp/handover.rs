@@ -117,8 +117,12 @@ impl Drop for Inbox {
 }
 
 impl Gate {
-    /// The notes of the gateway that this process's host has for a server, if it has one.
-    fn gateway(&self, server: &str) -> Option<(File, PathBuf)> {
+    /// The notes of the gateway that this process's host has for a server's tool, if it has one.
+    fn gateway(&self, server: &str, tool: &str) -> Option<(File, PathBuf)> {
+        // `mcp__a__b__c` may as well be a tool of a server `a__b`, which no gateway fronts.
+        if tool.contains("__") || tool.starts_with('_') {
+            return None;
+        }
         let path = path(&self.policy.dirs().state, &server::server_name(server).ok()?)?;
         Some((File::options().append(true).open(&path).ok().filter(is_held)?, path))
     }
@@ -126,7 +130,9 @@ impl Gate {
     /// For a hook: marks a session that has had a tool's result, unless a gateway sees to that.
     pub fn note_result(&mut self, session: &str, tool: &str) -> Result<(), Error> {
         match server::split(&tool.to_lowercase()) {
-            Some((name, _)) if self.gateway(name).is_none() => self.note_source(session, &server::source(name)),
+            Some((name, tool)) if self.gateway(name, tool).is_none() => {
+                self.note_source(session, &server::source(name))
+            }
             _ => Ok(()),
         }
     }
@@ -137,7 +143,7 @@ impl Gate {
         let Action::Tool { name, input } = &request.action else { return Ok(false) };
         let lower = name.to_lowercase();
         let Some((name, tool)) = server::split(&lower) else { return Ok(false) };
-        let Some((mut file, path)) = self.gateway(name) else { return Ok(false) };
+        let Some((mut file, path)) = self.gateway(name, tool) else { return Ok(false) };
         // The gateway knows the server's own grant, so only it can say that a path or an origin is beyond every grant.
         let decision = self.judge(request);
         let is_the_gateways = |rule: &str| ["filesystem.outside", "network.unlisted", "network.policy"].contains(&rule);
