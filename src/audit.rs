@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use bytesize::ByteSize;
-use toprope_audit::{Checkpoint, Error, Key, Log, Manifest, Pruned, Retention, Verification};
-use toprope_gate::approval::record_by_person;
+use toprope_audit::{Checkpoint, Error, FaultKind, Fields, Gap, Key, Log, Manifest, Pruned, Retention, Verification};
+use toprope_gate::approval::{record_by_person, record_by_person_with};
 use toprope_gate::user_dirs;
 
 use crate::export::{self, Collector};
@@ -35,6 +35,8 @@ enum Command {
         #[arg(long, value_name = "HEX")]
         signer: Option<String>,
     },
+    /// Record that you know of missing records, as after a power cut, so that the rest verifies
+    Acknowledge,
     /// Verify the log, sign its newest record, and print the checkpoint
     Checkpoint(Signing),
     /// Send new records to an OpenTelemetry collector, or print a session's signed bundle
@@ -98,6 +100,7 @@ pub fn main(args: Args) -> Outcome {
     match args.command {
         Command::Verify { bundle: Some(file), signer, .. } => verify_bundle(&file, signer.as_deref()),
         Command::Verify { checkpoint, signer, .. } => with_checkpoints(&checkpoint, signer.as_deref(), verify),
+        Command::Acknowledge => with_checkpoints(&[], None, acknowledge),
         Command::Checkpoint(signing) => {
             with_checkpoints(&[], None, |log, earlier| match log.checkpoint(&signing.key(log)?, earlier)? {
                 Ok(checkpoint) => Ok(print_json(&checkpoint).map(|()| ExitCode::SUCCESS)?),
@@ -173,11 +176,15 @@ fn checkpoints(log: &Log, files: &[PathBuf], signer: Option<&str>) -> Result<Res
 }
 
 fn verify(log: &Log, checkpoints: &[Checkpoint]) -> Outcome {
-    let Verification { records, pruned, torn_bytes, fault } = log.verify_against(checkpoints)?;
+    let Verification { records, pruned, torn_bytes, gaps, fault } = log.verify_against(checkpoints)?;
+    gaps.iter().try_for_each(|gap| print(format_args!("The log has lost {gap}, as was acknowledged.")))?;
     if let Some(fault) = fault {
-        return broken(fault);
+        let may_be_gap = matches!(fault.kind, FaultKind::CutOff { .. } | FaultKind::OutOfSequence { .. });
+        let remedy = if may_be_gap { "; if a power cut lost them, run `toprope audit acknowledge`" } else { "" };
+        return broken(format_args!("{fault}{remedy}"));
     }
-    print(format_args!("The chain is intact: {records} record{}.", if records == 1 { "" } else { "s" }))?;
+    let what = if gaps.is_empty() { "chain" } else { "rest" };
+    print(format_args!("The {what} is intact: {records} record{}.", if records == 1 { "" } else { "s" }))?;
     if pruned > 0 {
         print(format_args!("The {pruned} before them were pruned."))?;
     }
@@ -191,6 +198,23 @@ fn verify(log: &Log, checkpoints: &[Checkpoint]) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
+fn acknowledge(log: &Log, checkpoints: &[Checkpoint]) -> Outcome {
+    let gaps = match log.new_gaps(checkpoints)? {
+        Ok(gaps) => gaps,
+        Err(fault) => return broken(format_args!("{fault}; only the loss of unsigned records can be acknowledged")),
+    };
+    if gaps.is_empty() {
+        print("There is nothing to acknowledge.")?;
+    }
+    for gap in gaps {
+        let fields = Fields::from_iter([(Gap::FIELD.to_owned(), serde_json::json!([gap]))]);
+        let reason = format!("acknowledged that the audit log has lost {gap}");
+        record_by_person_with(&user_dirs()?.state, "toprope.acknowledge", None, true, reason, fields)?;
+        print(format_args!("Acknowledged the loss of {gap}. `audit verify` will go on reporting it."))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
 fn is_another(wanted: Option<&str>, signer: &str) -> bool {
     wanted.is_some_and(|wanted| !wanted.trim().eq_ignore_ascii_case(signer))
 }
@@ -199,7 +223,7 @@ fn verify_bundle(file: &Path, wanted: Option<&str>) -> Outcome {
     let verified = Manifest::verify(file)?.map_err(|fault| fault.to_string()).and_then(|manifest| {
         if is_another(wanted, &manifest.signer) { Err("it was signed by another key".into()) } else { Ok(manifest) }
     });
-    let Manifest { session_id, records, created_at, pruned_through, signer, .. } = match verified {
+    let Manifest { session_id, records, created_at, pruned_through, gaps, signer, .. } = match verified {
         Ok(manifest) => manifest,
         Err(fault) => {
             say(format_args!("the bundle does not verify: {fault}"));
@@ -215,6 +239,7 @@ fn verify_bundle(file: &Path, wanted: Option<&str>) -> Outcome {
     if pruned_through > 0 {
         print(format_args!("The log's first {pruned_through} records had been pruned, with any of this session's."))?;
     }
+    gaps.iter().try_for_each(|gap| print(format_args!("The log had lost {gap}, with any of this session's.")))?;
     if wanted.is_none() {
         print("Anyone can make a key: pass --signer with the one that you expect.")?;
     }

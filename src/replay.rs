@@ -77,6 +77,10 @@ struct Replay {
 impl Replay {
     fn add(&mut self, record: Record) -> Result<(), Failure> {
         let Record::Permission(Permission { call, mode, extra, .. }) = record else { return Ok(()) };
+        // Neither is a decision of its own: one awaits its answer, and the other goes on from an earlier one.
+        if extra.contains_key("waiting") || extra.get("rule").is_some_and(|rule| rule == "session") {
+            return Ok(());
+        }
         let Ok(past) = Past::deserialize(serde_json::Value::from(extra)) else { return Ok(()) };
         let stand_in = (!past.workspace.is_dir()).then_some(self.here.as_path());
         let Some(request) = past.request(&call.tool_name, stand_in) else {

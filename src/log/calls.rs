@@ -15,7 +15,7 @@ pub enum State {
     Error,
     /// Nothing ran
     Denied,
-    /// Left to the agent's own prompt, with no answer on record
+    /// Put to a person, or left to the agent's own prompt, with no answer on record
     Asked,
     /// Allowed, with no outcome on record
     Allowed,
@@ -93,7 +93,13 @@ impl Entry {
     }
 
     pub fn has_died(&self) -> bool {
-        self.state == State::Running && !self.runner().is_some_and(|(pid, then)| is_alive(pid, then))
+        (self.state == State::Running || self.is_waiting())
+            && !self.runner().is_some_and(|(pid, then)| is_alive(pid, then))
+    }
+
+    /// Whether its last word is that its own process put a question to a person.
+    fn is_waiting(&self) -> bool {
+        self.records.last().is_some_and(|stored| field(&stored.record, "waiting").is_some())
     }
 
     /// The last process that wrote for it, and when.
@@ -112,7 +118,8 @@ impl Entry {
 
     /// Whether the next word may come from any process: a hook decides, and another launches or reports.
     fn is_handed_over(&self) -> bool {
-        self.state == State::Asked || (self.state == State::Allowed && self.field("handedOver") == true)
+        (self.state == State::Asked && !self.is_waiting())
+            || (self.state == State::Allowed && self.field("handedOver") == true)
     }
 }
 
@@ -197,8 +204,10 @@ fn state_after(record: &Record) -> State {
 fn continued(attempts: &[Entry], record: &Record) -> Option<usize> {
     let is_own = |entry: &Entry| pid(record).is_none_or(|own| entry.runner().is_some_and(|(pid, _)| pid == own));
     let handed_over = attempts.iter().rposition(Entry::is_handed_over);
+    let answered = attempts.iter().rposition(|entry| entry.is_waiting() && is_own(entry));
     match (record, state_after(record)) {
         (_, State::Asked) => None,
+        (Record::Permission(_), _) if answered.is_some() => answered,
         _ if field(record, "handedOver").is_some() => None,
         (Record::Launch(_), _) => handed_over,
         // A decision that lets something begin.

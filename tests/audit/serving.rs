@@ -152,5 +152,7 @@ fn the_proxy_asks_there_and_a_no_is_never_suggested() {
     assert_eq!(question["approvals"][0]["consequence"], "Connect to http://new.example.test");
     ui.order(json!({"do": "answer", "id": question["id"], "of": "waiting", "with": "deny"}));
     run.finish().says(&["denied at the prompt"]);
+    let reason = world.audit().into_iter().rfind(|record| record["event"] == "refused").unwrap()["reason"].to_string();
+    assert!(reason.contains("at the console"), "{reason}");
     toprope(&world, "policy suggest").ok().says(&["nothing to suggest"]);
 }

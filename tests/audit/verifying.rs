@@ -86,3 +86,40 @@ fn a_key_from_openssl_signs() {
     toprope(&world, &format!("audit verify --signer {}", signer.split_whitespace().collect::<String>())).ok();
     assert!(!world.exists(world.state.join("audit.key")));
 }
+
+#[test]
+fn an_acknowledged_loss_is_still_reported_and_covers_no_other() {
+    for goes_on in [false, true] {
+        let (world, file) = filled();
+        let drop_lines = |lost: std::ops::Range<usize>| {
+            let whole = world.read(&file);
+            let kept = whole.split_inclusive('\n').enumerate().filter(|(at, _)| !lost.contains(at));
+            world.write(&file, kept.map(|(_, line)| line).collect::<String>());
+            whole
+        };
+        assert!(toprope(&world, "audit acknowledge").ok().stdout.contains("nothing"));
+        drop_lines(2..4);
+        if goes_on {
+            run(&world, "c", "true").ok();
+        }
+        toprope(&world, "audit verify").exits(1).says(&["audit acknowledge"]);
+        toprope(&world, "audit acknowledge").ok();
+        assert!(world.audit().last().unwrap()["approver"].is_string());
+        world.write("bundle", toprope(&world, "audit export --session a").ok().stdout);
+        for command in ["audit verify", "audit verify --bundle bundle", "log"] {
+            assert!(toprope(&world, command).ok().stdout.contains("lost records 3 to 4"), "{command}");
+        }
+
+        let whole = drop_lines(1..2);
+        toprope(&world, "audit verify").exits(1);
+        world.write(&file, whole.replacen("allow", "deny", 1));
+        toprope(&world, "audit acknowledge").exits(1).says(&["edited"]);
+        world.write(&file, &whole);
+        toprope(&world, "audit checkpoint").ok();
+        drop_lines(2..usize::MAX);
+        toprope(&world, "audit acknowledge").exits(1).says(&["checkpoint"]);
+        world.write(&file, whole);
+        toprope(&world, "audit prune --max-size 0B").ok();
+        toprope(&world, "audit verify").ok();
+    }
+}

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use crate::common::{Run, Running, Terminal, World};
-use crate::{records, toprope, world};
+use crate::{calls, records, toprope, world};
 
 const ASKED: &str = "(default: deny) ";
 
@@ -27,13 +27,15 @@ fn a_run_without_a_terminal_waits_for_the_answer() {
     watch.expect(ASKED);
     watch.send("\n");
     denied.finish().exits(126).says(&["denied at the prompt"]);
+    let record = records(&world, "--call no --status denied").remove(1);
+    assert!(record["deniedBy"].as_str().unwrap().ends_with("at the console") && record["approver"].is_null());
 
     for (call, word) in [("once", "o\n"), ("always", "a\n")] {
         let allowed = ask(&world, call);
         watch.expect(ASKED);
         watch.send(word);
         assert_eq!(allowed.finish().ok().quiet().stdout, "the note\n");
-        let record = records(&world, &format!("--call {call}")).remove(0);
+        let record = records(&world, &format!("--call {call} --status success")).remove(1);
         assert!(record["approver"].as_str().unwrap().ends_with("at the console") && record["approvedFor"] == call);
     }
     ask(&world, "granted").finish().ok();
@@ -75,8 +77,12 @@ fn the_question_of_a_run_that_died_is_taken_back() {
     let (_terminal, mut watch) = watch(&world, "1h");
     let doomed = ask(&world, "doomed");
     watch.expect(ASKED);
+    assert_eq!(calls(&world, "--status asked"), "doomed");
     doomed.signal(Signal::KILL);
     watch.expect("waits no longer");
+    doomed.finish();
+    world.run(&["--call", "doomed"], &["true"]).finish().ok();
+    assert_eq!(["interrupted", "success"].map(|status| records(&world, &format!("--status {status}")).len()), [1, 2]);
 }
 
 #[test]
@@ -85,7 +91,7 @@ fn watching_takes_a_person() {
     toprope(&world, "approvals --watch").exits(2).says(&["needs a terminal"]);
     toprope(&world, "approvals --wait 1m").exits(2);
     toprope(&world, "check -- toprope approvals").ok();
-    for command in ["approvals --watch", "ui", "audit prune --max-size 0B", "audit export"] {
+    for command in ["approvals --watch", "ui", "audit prune --max-size 0B", "audit export", "audit acknowledge"] {
         toprope(&world, &format!("check -- toprope {command}")).exits(4);
     }
 }

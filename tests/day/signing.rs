@@ -9,7 +9,8 @@ const WORK: &str = "git commit -q --allow-empty -m signed && git tag -m one v1";
 const VERIFY: &str = "git verify-commit HEAD; git verify-tag v1";
 
 fn signatures(desk: &Desk) -> Vec<String> {
-    let records = desk.audit().into_iter().filter(|record| record["signed"].is_string());
+    let records =
+        desk.audit().into_iter().filter(|record| record["signed"].is_string() && record["policyHash"].is_string());
     records.map(|record| record["reason"].as_str().unwrap().to_owned()).collect()
 }
 

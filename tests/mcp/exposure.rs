@@ -57,6 +57,7 @@ fn w18_a_tool_that_is_denied_or_not_exposed_is_hidden_and_never_forwarded() {
         assert!(names.contains(&"list_notes".into()) && !names.contains(&"drop_notes".into()), "{names:?}");
         peer.fails("DROP_NOTES", json!({}), "lists no tool");
         let record = world.audit().pop().unwrap();
+        assert!(record["policyHash"].is_string());
         assert_eq!([&record["toolName"], &record["decision"]], ["mcp__notes__DROP_NOTES", "deny"]);
         peer.send(json!({"method": "tools/call", "params": {"name": "drop_notes"}}));
         peer.ok("list_notes", json!({}));

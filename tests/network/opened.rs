@@ -127,3 +127,22 @@ fn the_authoritys_key_stays_outside_and_changed_roots_are_noticed() {
     lab.host("cat $LAB/server.pem >>$LAB/ca.pem").finish().ok();
     assert_eq!(count(), "3\n");
 }
+
+#[test]
+fn a_known_secret_leaves_in_no_trailer() {
+    const CLIENT: &str = r#"
+import http.client
+client = http.client.HTTPSConnection("b.example.test")
+body = b"1\r\na\r\n0\r\nx-note: " + open("notes", "rb").read() + b"\r\n\r\n"
+client.request("POST", "/", body, {"Transfer-Encoding": "chunked", "Trailer": "x-note"})
+assert client.getresponse().status == 200
+"#;
+    let lab = Lab::new(&format!("{WITH_SECRET}\n[[http]]\norigin = 'https://b.example.test'"));
+    lab.world.write("client.py", CLIENT);
+    let send = |text: &str| {
+        lab.world.write("notes", text);
+        lab.run("--secret token", "python3 client.py")
+    };
+    send("password").ok().quiet();
+    assert!(!send(TOKEN).says(&["hard:secret"]).success());
+}

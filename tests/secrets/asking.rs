@@ -50,7 +50,7 @@ fn on_a_terminal_the_connection_waits_for_the_hosts_name() {
         run.expect(shown);
         run.finish();
     }
-    assert!(lab.world.audit().iter().any(|record| record["approvedFor"] == "once"));
+    assert!(lab.world.audit().iter().any(|record| record["approvedFor"] == "once" && record["policyHash"].is_string()));
 }
 
 #[test]

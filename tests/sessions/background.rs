@@ -20,6 +20,7 @@ fn they_are_brokered_journalled_and_logged() {
     run(&world, "a", "touch /tmp/go; until [ -e /tmp/done ]; do sleep .01; done").ok();
     assert_eq!((world.read("README.md"), world.read("log")), ("late\n".into(), "more\n".into()));
     assert!(world.toprope(&["log"]).finish().ok().stdout.contains("in the background: ./start.sh"));
+    assert!(world.audit().iter().any(|record| record["rule"] == "session" && record["policyHash"].is_string()));
 
     end(&world, "a");
     assert!(!world.exists(".git/hooks/pre-commit"));

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use crate::chain::Line;
 use crate::checkpoint::is_signed;
 use crate::read::decode;
-use crate::{Checkpoint, Error, Fault, FaultKind, Key, Log, Place, Timestamp};
+use crate::{Checkpoint, Error, Fault, FaultKind, Gap, Key, Log, Place, Timestamp};
 
 const VERSION: u32 = 1;
 
@@ -25,6 +25,9 @@ pub struct Manifest {
     pub created_at: Timestamp,
     /// Records up to this one had been pruned, and some may have been the session's.
     pub pruned_through: u64,
+    /// The log had lost these, and some may have been the session's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
     /// The number of each record.
     pub records: Vec<u64>,
     /// Of their lines.
@@ -98,6 +101,7 @@ impl Log {
             bundle_version: VERSION,
             session_id: session.to_owned(),
             created_at: Timestamp::now(),
+            gaps: verification.gaps,
             pruned_through: verification.pruned,
             records,
             digest: hex::encode(Sha256::digest(&lines)),

@@ -27,4 +27,4 @@ pub use log::Log;
 pub use read::{Place, RawLine, Scan, Stored};
 pub use record::{Call, Connection, Fields, Launch, Permission, Record, Recovery, Status, Timestamp, Tool};
 pub use retention::{Pruned, Retention};
-pub use verify::{Fault, FaultKind, Verification};
+pub use verify::{Fault, FaultKind, Gap, Verification};

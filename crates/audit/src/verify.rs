@@ -1,8 +1,10 @@
 //! Checking the chain.
 
+use serde::{Deserialize, Serialize};
+
 use crate::chain::{Line, Link};
 use crate::read::Lines;
-use crate::{Checkpoint, Error, Log, Place};
+use crate::{Checkpoint, Error, Log, Place, Record};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verification {
@@ -12,7 +14,41 @@ pub struct Verification {
     pub pruned: u64,
     /// The length of a last line whose writer died. It is no fault, and the next append drops it.
     pub torn_bytes: u64,
+    /// Records that are missing, as a person has acknowledged. They are no fault, but must be reported.
+    pub gaps: Vec<Gap>,
     pub fault: Option<Fault>,
+}
+
+/// Missing records. The hashes tie an acknowledgement to this very loss.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Gap {
+    pub first: u64,
+    pub last: u64,
+    prev: String,
+    last_hash: String,
+}
+
+impl Gap {
+    /// The field of a `permission` record that acknowledges a list of gaps.
+    pub const FIELD: &str = "acknowledgedGaps";
+
+    /// The records after `kept`, up to `lost`, if there are any.
+    fn between(kept: Link, lost: Link) -> Option<Self> {
+        let text = |link: Link| String::from_utf8_lossy(&link.hash).into_owned();
+        (lost.seq > kept.seq).then(|| Self {
+            first: kept.seq + 1,
+            last: lost.seq,
+            prev: text(kept),
+            last_hash: text(lost),
+        })
+    }
+}
+
+impl std::fmt::Display for Gap {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "records {} to {}", self.first, self.last)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -61,8 +97,53 @@ impl Log {
         Ok(self.walk(checkpoints)?.0)
     }
 
+    /// The gaps that nobody has acknowledged, if they are all that is wrong. A signed record is never among them: it was
+    /// synced, so no power cut took it.
+    pub fn new_gaps(&self, checkpoints: &[Checkpoint]) -> Result<Result<Vec<Gap>, Fault>, Error> {
+        let (Verification { mut gaps, fault, .. }, _) = self.walk_over(checkpoints, |_| Ok(true))?;
+        let known = self.acknowledged()?;
+        gaps.retain(|gap| !known.contains(gap));
+        Ok(fault.map_or(Ok(gaps), Err))
+    }
+
+    fn acknowledged(&self) -> Result<Vec<Gap>, Error> {
+        let (mut scan, mut known) = (self.scan(0, Gap::FIELD)?, Vec::new());
+        while let Some(stored) = scan.read()? {
+            if let Record::Permission(record) = &stored.record {
+                let listed = record.extra.get(Gap::FIELD).and_then(|list| Vec::<Gap>::deserialize(list).ok());
+                known.extend(listed.into_iter().flatten().filter(|gap| gap.last < stored.seq));
+            }
+        }
+        Ok(known)
+    }
+
     /// The verification, and the last sound record.
     pub(crate) fn walk(&self, checkpoints: &[Checkpoint]) -> Result<(Verification, Link), Error> {
+        let mut known = Vec::new();
+        self.walk_over(checkpoints, |gap| {
+            if known.is_empty() {
+                known = self.acknowledged()?;
+            }
+            Ok(known.contains(gap))
+        })
+    }
+
+    fn walk_over(
+        &self,
+        checkpoints: &[Checkpoint],
+        mut accepts: impl FnMut(&Gap) -> Result<bool, Error>,
+    ) -> Result<(Verification, Link), Error> {
+        let mut gaps = Vec::new();
+        // The link that the chain goes on from: `lost` if the gap up to it is accepted.
+        let mut bridge = |kept: Link, lost: Option<Link>| -> Result<Link, Error> {
+            match lost.and_then(|lost| Some((lost, Gap::between(kept, lost)?))) {
+                Some((lost, gap)) if accepts(&gap)? => {
+                    gaps.push(gap);
+                    Ok(lost)
+                }
+                _ => Ok(kept),
+            }
+        };
         let mut lines = Lines::of(self)?;
         let (mut last, pruned) = (lines.origin, lines.origin.seq);
         let mut ahead: Vec<_> = checkpoints.iter().filter(|checkpoint| checkpoint.seq >= pruned).collect();
@@ -80,20 +161,25 @@ impl Log {
             }
             if !lines.advance()? {
                 let short = ahead.first().map(|checkpoint| FaultKind::ShortOfCheckpoint { signed: checkpoint.seq });
-                break check_end(last, lines.head).or(short);
+                break check_end(bridge(last, lines.head)?, lines.head).or(short);
             }
-            match check_line(&lines.line, last, lines.head) {
+            let Some(line) = Line::split(&lines.line) else { break Some(FaultKind::Malformed) };
+            let before = Link { seq: line.link.seq.saturating_sub(1), hash: line.prev };
+            match check_line(&line, bridge(last, Some(before))?, lines.head) {
                 Ok(link) => last = link,
                 Err(kind) => break Some(kind),
             }
         };
         let fault = kind.map(|kind| Fault { place: lines.place, kind });
-        Ok((Verification { records: last.seq - pruned, pruned, torn_bytes: lines.torn_bytes, fault }, last))
+        let lost: u64 = gaps.iter().filter(|gap| gap.last < last.seq).map(|gap| gap.last - gap.first + 1).sum();
+        Ok((
+            Verification { records: last.seq - pruned - lost, pruned, torn_bytes: lines.torn_bytes, gaps, fault },
+            last,
+        ))
     }
 }
 
-fn check_line(line: &[u8], last: Link, head: Option<Link>) -> Result<Link, FaultKind> {
-    let line = Line::split(line).ok_or(FaultKind::Malformed)?;
+fn check_line(line: &Line, last: Link, head: Option<Link>) -> Result<Link, FaultKind> {
     let expected = last.seq + 1;
     if !line.is_intact() {
         Err(FaultKind::Edited)

@@ -95,7 +95,10 @@ fn verify_says_what_was_changed_and_where() {
     ];
     for (change, line, kind) in cases {
         let (_dir, log, file) = filled(4);
-        assert_eq!(log.verify().unwrap(), Verification { records: 4, pruned: 0, torn_bytes: 0, fault: None });
+        assert_eq!(
+            log.verify().unwrap(),
+            Verification { records: 4, pruned: 0, torn_bytes: 0, gaps: vec![], fault: None }
+        );
         let mut content = lines(&file);
         change(&mut content);
         fs::write(&file, content.concat()).unwrap();
@@ -133,7 +136,10 @@ fn a_writer_may_die_at_any_byte() {
         fs::write(&head, &old_head).unwrap();
         assert_eq!(log.verify().unwrap().fault, None);
         assert_eq!(log.append(&permission("next", json!({}))).unwrap(), 3);
-        assert_eq!(log.verify().unwrap(), Verification { records: 3, pruned: 0, torn_bytes: 0, fault: None });
+        assert_eq!(
+            log.verify().unwrap(),
+            Verification { records: 3, pruned: 0, torn_bytes: 0, gaps: vec![], fault: None }
+        );
         match log.records().unwrap().nth(1).unwrap().unwrap().record {
             Record::Recovery(recovery) => assert_eq!(recovery.dropped_bytes as usize, end - start),
             _ => assert_eq!(end, whole.len()),

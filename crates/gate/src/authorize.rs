@@ -8,6 +8,7 @@ use toprope_policy::{Action, Decision, Request, Verdict};
 
 use crate::approval::{self, Answer, Approver, Duration, Ledger, Question, excerpt, fresh_id};
 use crate::ticket::Ticket;
+use crate::trail::PolicyHash;
 use crate::{Error, Gate};
 
 /// Why nothing may run.
@@ -22,8 +23,8 @@ pub enum Refusal {
         "not approved, as nobody can be asked; a person can run `toprope approve {id}`, and the same request will then pass"
     )]
     Unapproved { decision: Box<Decision>, id: String },
-    #[error("denied at the prompt: {}", .0.reason)]
-    Declined(Box<Decision>),
+    #[error("denied at the prompt: {}", .decision.reason)]
+    Declined { decision: Box<Decision>, by: String },
     #[error("cancelled at the prompt; nothing ran")]
     Cancelled,
     #[error("{0}: program not found")]
@@ -103,7 +104,9 @@ impl Gate {
         let decision = self.judge(&request);
         let outcome = match decision.verdict {
             Verdict::Deny => Err(Refusal::Denied(decision.clone().into())),
-            _ => self.target(&request).and_then(|target| Ok((target, self.approval(&request, &decision, approver)?))),
+            _ => self
+                .target(&request)
+                .and_then(|target| Ok((target, self.approval(&log, &call, &request, &decision, approver)?))),
         };
         let outcome = outcome.and_then(|found| self.note_influence(&request).map(|()| found).map_err(Refusal::from));
         let mut permission = permission(
@@ -122,6 +125,8 @@ impl Gate {
 
     fn approval(
         &self,
+        log: &Log,
+        call: &Call,
         request: &Request,
         decision: &Decision,
         approver: Option<&mut dyn Approver>,
@@ -140,6 +145,13 @@ impl Gate {
             Err(Refusal::Unapproved { id: approval::leave(state, &question)?, decision: decision.into() })
         };
         let Some(approver) = approver else { return leave(decision.clone()) };
+        if approver.waits() {
+            // This process may not live to record the answer.
+            let mut asked = permission(call, request, decision, &question.cwd.to_string_lossy(), Ok(None));
+            asked.extra.extend(self.circumstances(decision, None));
+            asked.extra.insert("waiting".into(), true.into());
+            crate::trail::write(log, asked, decision)?;
+        }
         match approver.ask(&question) {
             Answer::Allow(duration) => {
                 if duration != Duration::Once {
@@ -147,7 +159,7 @@ impl Gate {
                 }
                 Ok(Some(Approved { by: approver.name(), duration }))
             }
-            Answer::Deny => Err(Refusal::Declined(decision.clone().into())),
+            Answer::Deny => Err(Refusal::Declined { decision: decision.clone().into(), by: approver.name() }),
             Answer::Cancel => Err(Refusal::Cancelled),
             Answer::Missed => {
                 leave(Decision { reason: format!("{}; no answer came in time", decision.reason), ..decision.clone() })
@@ -184,7 +196,7 @@ impl Gate {
     ) -> Result<(), Error> {
         let (log, call) = (Log::open(&self.policy.dirs().state)?, call_of(&mut request.clone()));
         let cwd = self.directory(request);
-        record(&log, &call, request, decision, &cwd.to_string_lossy(), refusal.map_or(Ok(None), Err))
+        record(&log, &self.policy_hash, &call, request, decision, &cwd.to_string_lossy(), refusal.map_or(Ok(None), Err))
     }
 
     /// Notes that a session has read untrusted content. From then on it is asked about what undo cannot cover.
@@ -205,13 +217,16 @@ fn call_of(request: &mut Request) -> Call {
 /// Writes the `permission` record of an outcome.
 pub(crate) fn record(
     log: &Log,
+    policy: &PolicyHash,
     call: &Call,
     request: &Request,
     decision: &Decision,
     cwd: &str,
     outcome: Result<Option<&Approved>, &Refusal>,
 ) -> Result<(), Error> {
-    crate::trail::write(log, permission(call, request, decision, cwd, outcome), decision)
+    let mut permission = permission(call, request, decision, cwd, outcome);
+    permission.extra.insert("policyHash".into(), policy.to_json());
+    crate::trail::write(log, permission, decision)
 }
 
 pub(crate) fn permission(
@@ -230,9 +245,12 @@ pub(crate) fn permission(
         Err(Refusal::Unapproved { id, decision }) => {
             (Verdict::Deny, format!("{}; nobody could be asked", decision.reason), Some(id))
         }
-        Err(Refusal::Declined(_)) => (Verdict::Deny, format!("{}; denied at the prompt", decision.reason), None),
+        Err(Refusal::Declined { by, .. }) => {
+            (Verdict::Deny, format!("{}; denied at the prompt, by {by}", decision.reason), None)
+        }
         Err(refusal) => (Verdict::Deny, excerpt(&refusal.to_string()), None),
     };
+    let denier = if let Err(Refusal::Declined { by, .. }) = outcome { Some(by) } else { None };
     let fields = [
         ("request", json!(excerpt(&request.summary()))),
         ("cwd", json!(cwd)),
@@ -243,6 +261,7 @@ pub(crate) fn permission(
         ("source", json!(decision.source)),
         ("approver", json!(approved.map(|approved| &approved.by))),
         ("approvedFor", json!(approved.map(|approved| format!("{:?}", approved.duration).to_lowercase()))),
+        ("deniedBy", json!(denier)),
         ("permits", crate::trail::permits(decision)),
         ("approvalId", json!(waiting)),
         ("idempotencyKey", json!(request.idempotency_key.as_deref().map(excerpt))),

@@ -63,6 +63,7 @@ pub struct Authorized {
     /// The ids and the tool name of the `permission` record, for the `tool` record.
     pub call: Call,
     pub log: Log,
+    pub(crate) policy_hash: crate::trail::PolicyHash,
 }
 
 impl Gate {
@@ -138,6 +139,7 @@ impl Gate {
                     launch: target.map(|(launch, _)| launch),
                     grant,
                     mode: now.mode,
+                    policy_hash: self.policy_hash.clone(),
                     request,
                     call,
                     log,
@@ -145,7 +147,15 @@ impl Gate {
             }
         };
         let refusal = Refusal::Void(why);
-        record(&log, &call, &request, &now, &self.directory(&request).to_string_lossy(), Err(&refusal))?;
+        record(
+            &log,
+            &self.policy_hash,
+            &call,
+            &request,
+            &now,
+            &self.directory(&request).to_string_lossy(),
+            Err(&refusal),
+        )?;
         Err(refusal)
     }
 }

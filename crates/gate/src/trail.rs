@@ -14,7 +14,7 @@ use crate::{Error, Gate};
 const MOST_LISTED: usize = 200;
 
 /// A digest of this version of toprope, which fixes the built-in rules, and of each file of policy.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct PolicyHash(Sha256);
 
 impl Default for PolicyHash {
@@ -29,6 +29,10 @@ impl PolicyHash {
         self.0.update(format!("{layer:?} {}\n", text.len()));
         self.0.update(text);
     }
+
+    pub fn to_json(&self) -> Value {
+        hex::encode(self.0.clone().finalize()).into()
+    }
 }
 
 impl Gate {
@@ -38,7 +42,7 @@ impl Gate {
         let otherwise = if self.policy.is_gateways() { "gateway" } else { "none" };
         let boundary = decision.boundary();
         let fields = [
-            ("policyHash", json!(hex::encode(self.policy_hash.0.clone().finalize()))),
+            ("policyHash", self.policy_hash.to_json()),
             ("workspace", json!(self.policy.workspace().to_string_lossy())),
             ("effects", effects.map(|effect| json!({"kind": effect.kind, "target": effect.target})).collect()),
             ("grant", json!(target.and(decision.grant.as_ref()))),

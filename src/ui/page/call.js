@@ -22,7 +22,7 @@ export function gather({ state, records }) {
     connections: of("connection"),
     refusals: outcome?.refusals ?? [],
     // A run that died may have changed files too.
-    mayDiffer: Boolean(first.workspace && !outcome?.dryRun && (tally.created || tally.modified || tally.deleted || state === "interrupted")),
+    mayDiffer: Boolean(first.workspace && !outcome?.dryRun && (tally.created || tally.modified || tally.deleted || (state === "interrupted" && !records.at(-1).waiting))),
   };
 }
 

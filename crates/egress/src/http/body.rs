@@ -81,7 +81,7 @@ impl Unpacker {
     }
 }
 
-/// `account` is given each piece, and may end the body with an error.
+/// `account` is given each piece and each trailer, and may end the body with an error.
 pub struct Filtered<F> {
     source: Body,
     account: F,
@@ -131,7 +131,13 @@ impl<F: FnMut(&[u8]) -> Result<(), Failure> + Send + Unpin + 'static> hyper::bod
                 match ready!(Pin::new(&mut this.source).poll_frame(cx)).transpose()?.map(Frame::into_data) {
                     Some(Ok(data)) if this.unpacker.is_some() => std::mem::replace(&mut this.packed, data),
                     Some(Ok(data)) => this.pass(data)?,
-                    Some(Err(frame)) => this.end(frame.into_trailers().ok()),
+                    Some(Err(frame)) => {
+                        for (name, value) in frame.trailers_ref().into_iter().flatten() {
+                            (this.account)(name.as_ref())?;
+                            (this.account)(value.as_bytes())?;
+                        }
+                        this.end(frame.into_trailers().ok())
+                    }
                     None => this.end(None),
                 }
             };

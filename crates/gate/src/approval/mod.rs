@@ -49,6 +49,11 @@ pub trait Approver {
     /// Who answers, for the audit log.
     fn name(&self) -> String;
 
+    /// False if the answer was given beforehand. Otherwise the question is recorded before it is put.
+    fn waits(&self) -> bool {
+        true
+    }
+
     /// Shows the question and waits. Give only an answer that [`Question::offers`].
     fn ask(&mut self, question: &Question) -> Answer;
 }
@@ -195,7 +200,8 @@ pub fn record_by_person(
     record_by_person_with(state, tool, session, allowed, reason, Fields::new())
 }
 
-fn record_by_person_with(
+/// The same, with further fields.
+pub fn record_by_person_with(
     state: &Path,
     tool: &str,
     session: Option<&str>,

@@ -117,7 +117,15 @@ impl Gate {
         let mut record = permission(&call, &request, &decision, &self.directory(&request).to_string_lossy(), Ok(None));
         record.extra.extend(self.circumstances(&decision, Some(&target)));
         crate::trail::write(&log, record, &decision)?;
-        Ok(Authorized { launch: target.map(|(launch, _)| launch), grant, mode: decision.mode, request, call, log })
+        Ok(Authorized {
+            launch: target.map(|(launch, _)| launch),
+            grant,
+            mode: decision.mode,
+            policy_hash: self.policy_hash.clone(),
+            request,
+            call,
+            log,
+        })
     }
 }
 

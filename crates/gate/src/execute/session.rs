@@ -123,6 +123,7 @@ impl session::Steward for Steward<'_> {
             ("pid", json!(std::process::id())),
             ("verdict", json!("allow")),
             ("rule", json!("session")),
+            ("policyHash", self.authorized.policy_hash.to_json()),
             ("boundary", json!(grant.boundary)),
         ];
         let record = Record::Permission(Permission {

@@ -87,6 +87,10 @@ pub struct Prompt {
 struct Prompted<'a>(Option<&'a str>);
 
 impl Approver for Prompted<'_> {
+    fn waits(&self) -> bool {
+        false
+    }
+
     fn name(&self) -> String {
         format!("{} at the agent's prompt", approval::person())
     }

@@ -42,6 +42,10 @@ pub struct Answered {
 }
 
 impl Approver for Answered {
+    fn waits(&self) -> bool {
+        false
+    }
+
     fn name(&self) -> String {
         self.by.clone()
     }

@@ -15,6 +15,7 @@ use toprope_policy::{Approval, Decision, EffectKind, Mode, Request, Undo, Verdic
 use super::warden::lock;
 use crate::approval::{self, Answer, Approver, Console, Duration, Ledger, Question, Terminal, person};
 use crate::authorize::{Approved, record};
+use crate::trail::PolicyHash;
 use crate::{Authorized, Error, Launch};
 
 /// Past this many questions, a run's further ones are plainly refused.
@@ -26,6 +27,7 @@ pub(super) struct Asker {
     workspace: PathBuf,
     cwd: PathBuf,
     mode: Mode,
+    policy_hash: PolicyHash,
     call: Call,
     log: Log,
     at_terminal: bool,
@@ -47,6 +49,7 @@ impl Asker {
             workspace: authorized.grant.workspace.clone(),
             cwd: launch.cwd.clone(),
             mode: authorized.mode,
+            policy_hash: authorized.policy_hash.clone(),
             call: authorized.call.clone(),
             log: authorized.log.clone(),
             at_terminal,
@@ -134,8 +137,11 @@ impl Asker {
                     }
                     Approved { by, duration }
                 }
-                Some((_, Answer::Deny)) => {
-                    return Ok(Err(Denial { reason: "it was denied at the prompt".into(), ..denial(objection) }));
+                Some((by, Answer::Deny)) => {
+                    return Ok(Err(Denial {
+                        reason: format!("it was denied at the prompt, by {by}"),
+                        ..denial(objection)
+                    }));
                 }
                 None | Some((_, Answer::Cancel | Answer::Missed)) => {
                     let id = approval::leave(&self.state, &question)?;
@@ -147,7 +153,15 @@ impl Asker {
                 }
             },
         };
-        record(&self.log, &self.call, &self.request, &decision, &self.cwd.to_string_lossy(), Ok(Some(&approved)))?;
+        record(
+            &self.log,
+            &self.policy_hash,
+            &self.call,
+            &self.request,
+            &decision,
+            &self.cwd.to_string_lossy(),
+            Ok(Some(&approved)),
+        )?;
         Ok(Ok(()))
     }
 

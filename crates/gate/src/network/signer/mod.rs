@@ -24,6 +24,7 @@ use super::bridge::Caller;
 use super::warden::{Warden, lock};
 use crate::approval::{excerpt, fresh_id};
 use crate::machine::{SIGNS, UserGit};
+use crate::trail::PolicyHash;
 use crate::{Error, Gate};
 
 /// Of a commit or a tag, in bytes.
@@ -34,6 +35,7 @@ pub(super) struct Signer {
     /// The lock keeps a command from opening many passphrase dialogues at once.
     key: Mutex<Key>,
     mode: Mode,
+    policy_hash: PolicyHash,
     /// Holds git's program and settings, and nothing secret. The sandbox must be able to read it.
     pub dir: PathBuf,
     pub variables: Vec<(&'static str, String)>,
@@ -80,7 +82,7 @@ impl Signer {
             ("GIT_CONFIG_VALUE_1", settings),
         ];
         let key = Mutex::new(Key::new(git, programs.clone(), dirs.clone()));
-        Ok(Self { identity: identity.to_owned(), key, mode, dir, variables })
+        Ok(Self { identity: identity.to_owned(), key, mode, policy_hash: gate.policy_hash.clone(), dir, variables })
     }
 
     pub fn serve(&self, warden: &Warden, mut caller: Caller) -> io::Result<()> {
@@ -109,6 +111,7 @@ impl Signer {
         }
         let fields = [
             ("rule", json!("git.signing")),
+            ("policyHash", self.policy_hash.to_json()),
             ("pid", json!(std::process::id())),
             ("signed", json!(hex::encode(Sha256::digest(payload)))),
         ];
