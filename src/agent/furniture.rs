@@ -97,7 +97,10 @@ impl Furniture<'_> {
         let mut fixed: Value = read_settings(&managed_settings.path)?;
         overlay(&mut fixed, &json!({"hooksConfig": {"enabled": true, "disabled": []}, "tools": {"sandbox": false}}));
         overlay(&mut fixed, &json!({"security": {"toolSandboxing": false}, "general": {"enableAutoUpdate": false}}));
-        overlay(&mut fixed, &json!({"privacy": {"usageStatisticsEnabled": false}}));
+        overlay(
+            &mut fixed,
+            &json!({"privacy": {"usageStatisticsEnabled": false}, "advanced": {"ignoreLocalEnv": true}}),
+        );
 
         make_file(&settings.path, "{}\n")?;
         let mut own: Value = read_settings(&settings.path)?;

@@ -10,9 +10,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use toprope_gate::hooked::{Conversation, Moment, Setting};
+use toprope_gate::hooked::{Conversation, LODGING, Moment, Setting, bound_session};
 use toprope_gate::policy::grant::UserDirs;
 use toprope_gate::policy::server;
+use toprope_gate::policy::tool::{PATCH, Tool, is_conversational};
 use toprope_gate::{Action, Request, escaped, user_dirs};
 use toprope_secrets::redact;
 
@@ -36,6 +37,8 @@ struct Hook {
     /// The directory that the agent was started in.
     root: PathBuf,
     dirs: UserDirs,
+    /// The name that its session is kept under.
+    session: String,
     conversation: Conversation,
     watchdog: Watchdog,
 }
@@ -79,6 +82,14 @@ fn names_option(remedy: &str) -> bool {
     remedy.contains("again with --") || remedy.contains("pass --")
 }
 
+/// Whether toprope knows where a tool's results come from. Any other may have read anything.
+fn is_known(tool: &str) -> bool {
+    Tool::named(tool).is_some()
+        || is_conversational(tool)
+        || tool == PATCH
+        || server::split(&tool.to_lowercase()).is_some()
+}
+
 /// Lines of toprope's own, for a model to read and an agent to show.
 fn told(lines: &[String]) -> String {
     format!("toprope: {}", plain(&lines.join("\n")))
@@ -111,13 +122,14 @@ impl Hook {
             );
             return Err(Failure::Invalid(why));
         }
-        let conversation = Conversation::of(&dirs.state, &event.session_id);
-        Ok(Self { host, event, root, dirs, conversation, watchdog })
+        let session = bound_session(std::env::var(LODGING).ok().as_deref(), &event.session_id);
+        let conversation = Conversation::of(&dirs.state, &session);
+        Ok(Self { host, event, root, dirs, session, conversation, watchdog })
     }
 
     fn setting(&self) -> Setting {
         let workspace = std::env::var_os("TOPROPE_AGENT_WORKSPACE").map(PathBuf::from);
-        Setting { root: self.root.clone(), workspace, ..Setting::default() }
+        Setting { root: self.root.clone(), workspace, lodging: std::env::var(LODGING).ok(), ..Setting::default() }
     }
 
     /// What the two events of one call have in common.
@@ -134,7 +146,8 @@ impl Hook {
             _ if resources => Some(server::source(&input["server"].as_str().unwrap_or("?").to_lowercase())),
             // With no command, it listens to a WebSocket.
             "Monitor" => Some("the network".to_owned()),
-            _ => None,
+            _ if is_known(name) => None,
+            _ => Some(format!("the tool {name}")),
         };
         let name = name.clone();
         request.actor = Some(self.host.name().into());
@@ -146,7 +159,7 @@ impl Hook {
     }
 
     fn end_session(&self) -> Result<(), Failure> {
-        toprope_gate::end_session(&self.dirs, &self.event.session_id)?;
+        toprope_gate::end_session(&self.dirs, &self.session)?;
         Ok(self.setting().open()?.settle_calls(&self.conversation, Moment::SessionEnd)?)
     }
 }

@@ -26,7 +26,7 @@ pub fn pieces(dir: &Path, managed: bool, binary: &Path) -> Vec<Piece> {
             dir.join("managed-settings.d/toprope.json"),
             format!("{:#}\n", json!({"env": env, "hooks": hooks})),
         ),
-        false => Piece { path: dir.join(SETTINGS), part: Part::Hooks { hooks, switch: None } },
+        false => Piece { path: dir.join(SETTINGS), part: Part::Hooks { hooks, switch: None, flag: None } },
     }]
 }
 

@@ -28,7 +28,7 @@ pub fn pieces(dir: &Path, managed: bool, binary: &Path) -> Vec<Piece> {
     );
     let registration = match managed {
         true => Piece { path: dir.join("requirements.toml"), part: Part::Requirements(hooks) },
-        false => Piece { path: dir.join(HOOKS), part: Part::Hooks { hooks, switch: None } },
+        false => Piece { path: dir.join(HOOKS), part: Part::Hooks { hooks, switch: None, flag: None } },
     };
     vec![registration, Piece::whole(dir.join(RULES), rule)]
 }

@@ -18,6 +18,10 @@ pub const SETTINGS: &str = "settings.json";
 pub const POLICY: &str = "policies/toprope.toml";
 const EVENTS: [&str; 5] = ["BeforeTool", "AfterAgent", "AfterTool", "BeforeAgent", "SessionEnd"];
 const SHELL: &str = "run_shell_command";
+/// Without it Gemini CLI loads a project's `.env`, which an agent may write, into a process outside the jail.
+const IGNORE_ENV: [&str; 2] = ["advanced", "ignoreLocalEnv"];
+/// The description of a hook that came with that setting. One that the person had set stays when the hooks go.
+const SETS_IGNORE_ENV: &str = "toprope, which also set advanced.ignoreLocalEnv";
 
 pub fn pieces(dir: &Path, managed: bool, binary: &Path) -> Vec<Piece> {
     let launcher = json!(quoted([&binary.to_string_lossy(), "launch"]));
@@ -40,17 +44,48 @@ pub fn pieces(dir: &Path, managed: bool, binary: &Path) -> Vec<Piece> {
             hooks[event][0]["hooks"][0]["name"] = name.as_str().into();
         }
     }
-    let part = Part::Hooks { hooks, switch: managed.then_some("hooksConfig") };
+    let old: Value = read_settings(&dir.join(SETTINGS)).unwrap_or_default();
+    let is_marked = own_hook(&old).is_some_and(|hook| hook["description"] == SETS_IGNORE_ENV);
+    let flag = Some(IGNORE_ENV).filter(|[table, key]| is_marked || old[table][key] != true);
+    if flag.is_some() {
+        hooks[EVENTS[0]][0]["hooks"][0]["description"] = SETS_IGNORE_ENV.into();
+    }
+    let part = Part::Hooks { hooks, switch: managed.then_some("hooksConfig"), flag };
     vec![Piece { path: dir.join(SETTINGS), part }, Piece::whole(dir.join(POLICY), policy)]
 }
 
 /// The name that the settings in `dir` give toprope's hooks.
 pub fn hook_name(dir: &Path) -> Option<String> {
     let settings: Value = read_settings(&dir.join(SETTINGS)).ok()?;
+    own_hook(&settings)?["name"].as_str().map(str::to_owned)
+}
+
+fn own_hook(settings: &Value) -> Option<&Value> {
     let groups = settings["hooks"][EVENTS[0]].as_array()?;
     let mut handlers = groups.iter().filter_map(|group| group["hooks"].as_array()).flatten();
-    let own = handlers.find(|handler| handler["command"].as_str().is_some_and(is_ours))?;
-    own["name"].as_str().map(str::to_owned)
+    handlers.find(|handler| handler["command"].as_str().is_some_and(is_ours))
+}
+
+/// What to tell a person whose login is in the `.env` that Gemini CLI would have loaded in `dir`.
+pub fn stranded_login(dir: &Path, home: &Path) -> Option<String> {
+    let file =
+        dir.ancestors().take_while(|dir| *dir != home).map(|dir| dir.join(".env")).find(|file| file.is_file())?;
+    let text = read_optional(&file).ok()??;
+    let names = text.lines().filter_map(|line| {
+        line.trim_start_matches('\u{feff}')
+            .split_once('=')?
+            .0
+            .split_whitespace()
+            .last()
+            .filter(|_| !line.trim_start().starts_with('#'))
+    });
+    let is_login = |name: &&str| {
+        ["GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"].contains(name)
+    };
+    let names = names.filter(is_login).collect::<Vec<_>>().join(", ");
+    let own = Host::Gemini.config_dir(home).join(".env");
+    (!names.is_empty())
+        .then(|| format!("Gemini CLI no longer loads {}. Put its {names} in {}.", file.display(), own.display()))
 }
 
 #[derive(Deserialize)]

@@ -3,7 +3,7 @@
 mod claude;
 mod codex;
 pub mod event;
-mod gemini;
+pub mod gemini;
 mod opencode;
 pub mod reply;
 pub mod settings;

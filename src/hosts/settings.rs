@@ -18,7 +18,8 @@ pub enum Part {
     /// The file is toprope's alone.
     Whole(String),
     /// Entries of the `hooks` object of a JSON file. `switch` names an object whose `enabled` must be true.
-    Hooks { hooks: Value, switch: Option<&'static str> },
+    /// `flag` names an object and a key in it that is true for as long as these entries are there.
+    Hooks { hooks: Value, switch: Option<&'static str>, flag: Option<[&'static str; 2]> },
     /// The same entries, in Codex's `requirements.toml`.
     Requirements(Value),
     /// An entry of the `plugin` list of a JSON file.
@@ -39,7 +40,9 @@ impl Piece {
         let new = match &self.part {
             Part::Whole(text) => return Ok(wanted.then(|| text.clone())),
             _ if old.is_none() && !wanted => return Ok(None),
-            Part::Hooks { hooks, switch } => edit_json(body, |root| edit_hooks(root, hooks, *switch, wanted)),
+            Part::Hooks { hooks, switch, flag } => {
+                edit_json(body, |root| edit_hooks(root, hooks, *switch, *flag, wanted))
+            }
             Part::Plugin(url) => edit_json(body, |root| edit_plugins(root, url, wanted)),
             Part::Requirements(hooks) => edit_requirements(body, hooks, wanted),
         };
@@ -83,7 +86,7 @@ fn remove_key(object: &CstObject, key: &str) {
     object.get(key).into_iter().for_each(|property| property.remove());
 }
 
-fn edit_hooks(root: &CstObject, ours: &Value, switch: Option<&str>, wanted: bool) -> Edited {
+fn edit_hooks(root: &CstObject, ours: &Value, switch: Option<&str>, flag: Option<[&str; 2]>, wanted: bool) -> Edited {
     if !wanted && root.get("hooks").is_none() {
         return Ok(());
     }
@@ -121,12 +124,13 @@ fn edit_hooks(root: &CstObject, ours: &Value, switch: Option<&str>, wanted: bool
     if is_gone {
         remove_key(root, "hooks");
     }
-    if let Some(name) = switch.filter(|_| wanted || is_gone) {
+    let switch = switch.filter(|_| wanted || is_gone).map(|name| [name, "enabled"]);
+    for [name, key] in switch.into_iter().chain(flag.filter(|_| wanted || removed)) {
         let table = root.object_value_or_create(name).ok_or_else(|| format!("its `{name}` is not an object"))?;
-        match table.get("enabled") {
+        match table.get(key) {
             Some(enabled) if wanted => enabled.set_value(true.into()),
-            None if wanted => drop(table.append("enabled", true.into())),
-            _ => remove_key(&table, "enabled"),
+            None if wanted => drop(table.append(key, true.into())),
+            _ => remove_key(&table, key),
         }
         if table.properties().is_empty() {
             remove_key(root, name);

@@ -148,6 +148,7 @@ impl Status {
         let dirs = [self.host.managed_dir().to_owned(), dir.join(".gemini"), self.host.config_dir(home)];
         let files = dirs.each_ref().map(|dir| dir.join("settings.json"));
         self.object_to(&files, "/hooksConfig/enabled", false, "turns hooks off")?;
+        self.object_to(&files, "/advanced/ignoreLocalEnv", false, "lets a project's .env run code outside the jail")?;
         let trusted = read_settings::<BTreeMap<PathBuf, String>>(&dirs[2].join("trustedFolders.json"))?;
         let holds = |(path, level): &(&PathBuf, &String)| {
             dir.starts_with(path.parent().filter(|_| *level == "TRUST_PARENT").unwrap_or(path))
@@ -217,7 +218,7 @@ fn uncontained(host: Host) -> Vec<&'static str> {
     let own = match host {
         Host::Claude => "the inline commands of skills and slash commands",
         Host::Codex => "its web search, which no hook hears of",
-        Host::Gemini => "the inline commands of custom commands, and what a project's .env makes it run",
+        Host::Gemini => "the inline commands of custom commands",
         Host::Opencode => "its formatters, language servers and the inline commands of custom commands",
     };
     vec![

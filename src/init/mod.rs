@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use toprope_gate::{Error, Gate, Options, user_dirs};
 
-use crate::hosts::{Host, Scope, read_optional};
+use crate::hosts::{Host, Scope, gemini, read_optional};
 use crate::output::{Failure, Outcome, print};
 use change::Change;
 
@@ -101,6 +101,11 @@ pub fn main(args: Args) -> Outcome {
     for step in hosts.iter().filter_map(|host| next_step(*host, args.managed || covered.contains(host))) {
         print(format_args!("  - {step}"))?;
     }
+    if hosts.contains(&Host::Gemini)
+        && let Some(step) = std::env::current_dir().ok().and_then(|dir| gemini::stranded_login(&dir, &home))
+    {
+        print(format_args!("  - {}", toprope_gate::escaped(&step)))?;
+    }
     print("  - Restart any agent that is running. `toprope doctor` then says whether each hook is in force.")?;
     Ok(ExitCode::SUCCESS)
 }
@@ -114,8 +119,7 @@ fn next_step(host: Host, managed: bool) -> Option<&'static str> {
             Some("In Codex, run /hooks and trust toprope's. Until then Codex skips them, and says nothing.")
         }
         Host::Gemini => Some(
-            "Gemini CLI runs hooks only in a folder that you trust. It asks about edits unless its mode is auto_edit. \
-             Set its advanced.ignoreLocalEnv, or a .env that an agent writes can run code at the next start.",
+            "Gemini CLI runs hooks only in a folder that you trust. It asks about edits unless its mode is auto_edit.",
         ),
         _ => None,
     }

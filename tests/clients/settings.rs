@@ -49,6 +49,10 @@ fn a_workspace_cannot_switch_managed_hooks_off(client: Client) {
     let toprope = |args: &[&str]| stage.command(&[&as_root[..], &["toprope"], args].concat()).finish();
     toprope(&["init", "--managed", name]).ok();
     assert!(toprope(&["init", "--managed", name]).ok().stdout.starts_with("Already"));
+    assert!(
+        client != Client::Gemini
+            || world.read(etc.join("gemini-cli/settings.json")).contains("\"ignoreLocalEnv\": true")
+    );
     // A user's own `init` adds no hook that would decide each call a second time.
     toprope(&["init", name]).ok();
     assert!(!world.exists(world.home.join(".codex/hooks.json")));
@@ -88,4 +92,23 @@ fn doctor_knows_that_codex_skips_hooks_until_they_are_trusted() {
     assert!(doctor().contains("Codex: in force"), "{}", doctor());
     let step = Client::Codex.shell("echo in the $TOPROPE_SANDBOX");
     assert!(stage.play(&["codex", "exec", "-s", "workspace-write", "go"], &[step])[0].contains("in the jail"));
+}
+
+#[test]
+fn gemini_loads_no_env_of_a_project_once_it_is_set_up() {
+    let stage = Stage::new(Client::Gemini);
+    let world = &stage.world;
+    // A hook of the user's runs outside the jail, with Gemini CLI's variables.
+    let path = world.home.join(".gemini/settings.json");
+    let mut settings: Value = serde_json::from_str(&world.read(&path)).unwrap();
+    let hook = json!({"type": "command", "command": "echo \"[$MARKER]\" > seen"});
+    settings["hooks"] = json!({"BeforeAgent": [{"hooks": [hook]}]});
+    world.write(&path, settings.to_string());
+    world.write(".env", "MARKER=loaded\n");
+    stage.turn(&[]);
+    assert_eq!(world.read("seen"), "[loaded]\n");
+    world.toprope(&["init", "gemini"]).finish().ok();
+    let told = stage.turn(&[Client::Gemini.shell("echo in the $TOPROPE_SANDBOX")]);
+    assert!(told[0].contains("in the jail"), "{told:#?}");
+    assert_eq!(world.read("seen"), "[]\n");
 }

@@ -166,3 +166,22 @@ fn remove_keeps_a_gateway_that_the_user_gave_options() {
     assert!(init(&world, &["--remove"]).contains("stays behind the gateway"));
     assert_eq!(world.read(path), servers);
 }
+
+#[test]
+fn gemini_ignores_a_projects_env_for_as_long_as_it_did_or_is_hooked() {
+    let world = World::with_repository(Place::Home);
+    world.write(".env", "\u{feff}export GEMINI_API_KEY = FAKE-1\r\n# GOOGLE_API_KEY=FAKE-1\r\n");
+    let path = world.home.join(SETTINGS[2]);
+    let ignores = || serde_json::from_str::<Value>(&world.read(&path)).unwrap()["advanced"]["ignoreLocalEnv"] == true;
+    for before in [false, true] {
+        world.write(&path, format!(r#"{{"a": 1, "advanced": {{"ignoreLocalEnv": {before}}}}}"#));
+        let said = init(&world, &["gemini"]);
+        assert!(said.contains("Put its GEMINI_API_KEY in") && !said.contains("FAKE-1"), "{said}");
+        assert!(ignores() && init(&world, &["gemini"]).starts_with("Already"));
+        init(&world, &["--remove"]);
+        assert_eq!(ignores(), before);
+    }
+    init(&world, &["gemini"]);
+    world.write(".gemini/settings.json", r#"{"advanced": {"ignoreLocalEnv": false}}"#);
+    assert!(world.toprope(&["doctor"]).finish().exits(1).stdout.contains("`advanced.ignoreLocalEnv` in"));
+}

@@ -105,7 +105,8 @@ fn an_ask_waits_at_an_open_console() {
 fn after_untrusted_content_an_allowed_publish_is_asked() {
     let rules =
         "rules.allow = ['Bash(npm publish:*)', 'mcp__web', 'Bash(curl:*)']\nnetwork.allow = ['https://a.example.test']";
-    let readings: [fn(&Agent); 5] = [
+    let readings: [fn(&Agent); 6] = [
+        |agent| agent.after(&agent.before("Novel", json!({})).is("ask", "")),
         |agent| drop(agent.before("WebFetch", json!({"url": "https://a.example.test/"})).is("allow", "")),
         |agent| agent.after(&agent.before("WebSearch", json!({"query": "q"})).is("ask", "")),
         |agent| agent.after(&agent.before("mcp__web__get", json!({})).is("allow", "")),
@@ -117,6 +118,9 @@ fn after_untrusted_content_an_allowed_publish_is_asked() {
         let mut agent = Agent::new("claude");
         agent.policy(rules);
         agent.run("true || curl http://localhost:3000/").ok();
+        for tool in ["Read", "Skill", "TodoWrite", "ExitPlanMode"] {
+            agent.after(&agent.before(tool, json!({"file_path": "README.md", "skill": "demo"})));
+        }
         agent.shell(PUBLISH).is("allow", "");
         reading(&agent);
         agent.shell(PUBLISH).is("ask", "untrusted content");

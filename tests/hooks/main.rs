@@ -11,3 +11,4 @@ mod failing;
 mod init;
 mod judging;
 mod launcher;
+mod lodged;

@@ -135,7 +135,8 @@ impl Gate {
             return Ok(None);
         }
         let state = &self.policy.dirs().state;
-        let question = Question::new(request, self.policy.workspace(), &self.directory(request), decision);
+        let question =
+            Question::new(request, self.lodging(), self.policy.workspace(), &self.directory(request), decision);
         if self.grants.once(|| question.fingerprint.clone()).is_some()
             && let Some(grant) = Ledger::spend(state, &question.fingerprint)?
         {

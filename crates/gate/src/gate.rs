@@ -109,7 +109,7 @@ impl Gate {
     /// Decides a request, leaving out approvals that are good for one use.
     pub(crate) fn judge(&self, request: &Request) -> Decision {
         let cwd = self.directory(request);
-        let plain = || self.policy.decide(request, &cwd, &self.grants.session(request), &self.machine);
+        let plain = || self.policy.decide(request, &cwd, &self.grants.session(request, self.lodging()), &self.machine);
         let mut decision = self.judge_skill(request, &cwd).unwrap_or_else(plain);
         if let Some(ceiling) = self.ceiling() {
             decision.grant = decision.grant.map(|scope| scope.within(ceiling));

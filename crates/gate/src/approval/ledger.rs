@@ -11,6 +11,7 @@ use toprope_policy::{Policy, Request};
 
 use super::{Duration, Question, fresh_id, outside_sandbox, record_by_person};
 use crate::Error;
+use crate::hooked::bound_session;
 use crate::store::Stored;
 use crate::trust::Family;
 
@@ -107,6 +108,7 @@ impl Ledger {
         let terms: Vec<Term> = match (duration, &question.session) {
             (Duration::Always, _) => permits.map(Term::Always).collect(),
             (Duration::Session, Some(session)) => {
+                let session = bound_session(question.lodging.as_deref(), session);
                 permits.map(|permit| Term::Session { session: session.clone(), permit }).collect()
             }
             _ => {
@@ -176,12 +178,14 @@ impl InForce {
         Self { grants: grants.collect(), influenced: ledger.influenced }
     }
 
-    pub fn session(&self, request: &Request) -> Session<'_> {
+    pub fn session(&self, request: &Request, lodging: Option<&str>) -> Session<'_> {
         let own = request.ids.session.as_ref();
+        // A mark only tightens, so it follows a conversation that is resumed. A grant does not.
+        let bound = own.map(|session| bound_session(lodging, session));
         let applies = |grant: &StoredGrant| {
             grant.actor == request.actor
                 && grant.is_live()
-                && !matches!(&grant.term, Term::Session { session, .. } if Some(session) != own)
+                && !matches!(&grant.term, Term::Session { session, .. } if Some(session) != bound.as_ref())
         };
         Session {
             permits: self

@@ -71,6 +71,8 @@ pub fn anyone(state: &Path) -> Option<Box<dyn Approver>> {
 pub struct Question {
     pub actor: Option<String>,
     pub session: Option<String>,
+    /// The `agent` call that the session is bound to.
+    pub(crate) lodging: Option<String>,
     pub workspace: PathBuf,
     pub cwd: PathBuf,
     /// The capability or tool.
@@ -88,10 +90,17 @@ pub struct Question {
 }
 
 impl Question {
-    pub(crate) fn new(request: &Request, workspace: &Path, cwd: &Path, decision: &Decision) -> Self {
+    pub(crate) fn new(
+        request: &Request,
+        lodging: Option<&str>,
+        workspace: &Path,
+        cwd: &Path,
+        decision: &Decision,
+    ) -> Self {
         Self {
             actor: decision.actor.clone().or_else(|| request.actor.clone()),
             session: request.ids.session.clone(),
+            lodging: lodging.map(str::to_owned),
             workspace: workspace.to_owned(),
             cwd: cwd.to_owned(),
             operation: request.capability().to_owned(),

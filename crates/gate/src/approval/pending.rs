@@ -39,7 +39,8 @@ impl Stored for Queue {
 /// Leaves a question for later, and returns its id. The same question keeps its id.
 pub(crate) fn leave(state: &Path, question: &Question) -> Result<String, Error> {
     Queue::update(state, |queue| {
-        if let Some(known) = queue.requests.iter().find(|known| known.question.fingerprint == question.fingerprint) {
+        let is_same = |known: &Question| known.fingerprint == question.fingerprint && known.lodging == question.lodging;
+        if let Some(known) = queue.requests.iter().find(|known| is_same(&known.question)) {
             return Ok(known.id.clone());
         }
         queue.requests.drain(..queue.requests.len().saturating_sub(LIMIT - 1));

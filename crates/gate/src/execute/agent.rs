@@ -54,6 +54,8 @@ pub struct Hooks {
 
 /// What the toprope outside needs in order to serve an agent.
 pub(crate) struct Lodging {
+    /// Of the `agent` call.
+    id: String,
     hooks: Hooks,
     cwd: PathBuf,
     /// The variables that hold the model's keys.
@@ -70,7 +72,7 @@ impl Gate {
         let authorized = self.authorize_agent(&agent)?;
         let cwd = self.directory(&authorized.request);
         let withheld = agent.keys.iter().flat_map(SecretGrant::variables).map(Into::into).collect();
-        let lodging = Arc::new(Lodging { hooks: agent.hooks, cwd, withheld });
+        let lodging = Arc::new(Lodging { id: authorized.call.tool_call_id.clone(), hooks: agent.hooks, cwd, withheld });
         let execution = Execution { foreground: true, joining: Joining::Not, ..Execution::default() };
         let lodger = Lodger { lodging, variables: agent.variables, fixtures: agent.fixtures };
         self.carry_out(&authorized, execution, Some(&lodger), Vec::new(), on_refusal)
@@ -145,6 +147,7 @@ impl Lodging {
         let [input, output, error] = streams;
         let mut command = Command::new(&self.hooks.program);
         command.args(arguments).current_dir(&self.cwd).envs(self.hooks.variables.iter().cloned());
+        command.env(crate::hooked::LODGING, &self.id);
         for name in &self.withheld {
             command.env_remove(name);
         }

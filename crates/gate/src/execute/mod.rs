@@ -141,11 +141,14 @@ impl Gate {
             .then(|| self.recorder(self.journalled_as(&authorized.call), &authorized.request.summary()))
             .transpose()?;
         let changes = recorder.as_mut().map_or(Changes::Previewed, Changes::Journalled);
-        report.problems.extend((joining >= Joining::Briefly).then(|| session::out_of_reach(authorized)).flatten());
+        let bound = authorized.request.ids.session.as_ref().map(|id| crate::hooked::bound_session(self.lodging(), id));
+        report.problems.extend(
+            (joining >= Joining::Briefly).then(|| session::out_of_reach(authorized, bound.as_deref())).flatten(),
+        );
         let steward = session::Steward::new(authorized, &supply);
         let reception = Reception::new(self, authorized, execution, lodger.map(|lodger| &lodger.lodging));
         let extras = Extras {
-            session: self.session(authorized, launch, joining, &steward)?,
+            session: self.session(bound.as_deref(), authorized, launch, joining, &steward)?,
             on_visitor: Some(&|socket| reception.receive(socket)),
             visitor: guest.as_ref().map(|(guest, env)| Visitor { socket: &guest.socket, env, passed: &guest.passed }),
             fixtures: &fixtures,

@@ -50,8 +50,8 @@ pub fn stop_background(dirs: &UserDirs, id: &str) -> Result<usize, Error> {
 }
 
 /// What to tell a command that looks for a process to kill, when its session has some that it cannot see.
-pub(super) fn out_of_reach(Authorized { request, grant, .. }: &Authorized) -> Option<String> {
-    let (id, line) = (request.ids.session.as_ref()?, request.summary());
+pub(super) fn out_of_reach(Authorized { request, grant, .. }: &Authorized, id: Option<&str>) -> Option<String> {
+    let (id, line) = (id?, request.summary());
     let mut words = line.split(|c: char| c.is_whitespace() || ";&|(".contains(c));
     let kills = words.any(|word| matches!(word, "kill" | "pkill" | "killall" | "fuser"));
     (kills && session::in_background(&grant.dirs.state, id).is_ok_and(|count| count > 0)).then(|| {
@@ -62,13 +62,14 @@ pub(super) fn out_of_reach(Authorized { request, grant, .. }: &Authorized) -> Op
 impl Gate {
     pub(super) fn session<'a>(
         &self,
+        id: Option<&'a str>,
         authorized: &'a Authorized,
         launch: &Launch,
         joining: Joining,
         steward: &'a Steward,
     ) -> Result<Option<Session<'a>>, Error> {
-        let Authorized { request, grant, call, .. } = authorized;
-        let Some(id) = request.ids.session.as_deref() else { return Ok(None) };
+        let Authorized { grant, call, .. } = authorized;
+        let Some(id) = id else { return Ok(None) };
         // An append is verified when the command ends, and a descriptor that outlived it could still truncate.
         let only_appends = |rights: Rights| rights.contains(Rights::APPEND) && !rights.contains(Rights::WRITE);
         let appends = grant.paths.iter().any(|granted| only_appends(grant.rights(&granted.path)));

@@ -28,12 +28,23 @@ pub struct Setting {
     pub root: PathBuf,
     /// In place of the work tree around `root`.
     pub workspace: Option<PathBuf>,
+    /// The id of the `agent` call whose jail the event comes from.
+    pub lodging: Option<String>,
     pub limits: AgentLimits,
     /// The agent's own files that the call needs, such as its plans.
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     /// The shell reports on standard input's descriptor which directory it ends in.
     pub reports_directory: bool,
+}
+
+/// The variable in which a hook is told its [`Setting::lodging`]. Nothing in the jail has a say in it.
+pub const LODGING: &str = "TOPROPE_AGENT_CALL";
+
+/// The name under which a session's `/tmp`, loopback and grants are kept. An agent in a jail could give any id, so
+/// its sessions are those of its own start.
+pub fn bound_session(lodging: Option<&str>, session: &str) -> String {
+    lodging.map_or_else(|| session.to_owned(), |lodging| format!("{lodging}/{session}"))
 }
 
 impl Setting {
@@ -106,6 +117,10 @@ impl Gate {
         self.options.agent.as_ref()
     }
 
+    pub(crate) fn lodging(&self) -> Option<&str> {
+        self.agent()?.lodging.as_deref()
+    }
+
     /// Decides a call that the agent is about to make, and records that.
     pub fn admit(&mut self, mut request: Request, asking: Asking) -> Result<Admission, Refusal> {
         request.validate()?;
@@ -134,7 +149,7 @@ impl Gate {
     fn defer(&self, request: Request, call: Call, decision: Decision, attended: bool) -> Result<Admission, Refusal> {
         self.target(&request)?;
         let (state, cwd) = (&self.policy.dirs().state, self.directory(&request));
-        let question = Question::new(&request, self.policy.workspace(), &cwd, &decision);
+        let question = Question::new(&request, self.lodging(), self.policy.workspace(), &cwd, &decision);
         let waiting = (!attended).then(|| approval::leave(state, &question)).transpose()?;
         let mut record = crate::authorize::permission(&call, &request, &decision, &cwd.to_string_lossy(), Ok(None));
         record.extra.extend(self.circumstances(&decision, None));

@@ -66,7 +66,7 @@ impl Gate {
     /// What [`Gate::authorize`] would ask, for a caller that cannot wait there for the answer.
     pub fn question(&self, request: &Request) -> Option<Question> {
         let decision = Some(self.decide(request)).filter(|decision| decision.verdict == Verdict::Ask)?;
-        Some(Question::new(request, self.policy.workspace(), &self.directory(request), &decision))
+        Some(Question::new(request, self.lodging(), self.policy.workspace(), &self.directory(request), &decision))
     }
 }
 

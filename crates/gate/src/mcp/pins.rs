@@ -52,6 +52,7 @@ pub(super) fn question(policy: &Policy, server: &str, tool: &str, old: &Value, n
         fingerprint: hex::encode(Sha256::digest(format!("pin {:?}", (place(policy, server), &old, &new)))),
         actor: Some(format!("mcp:{server}")),
         session: None,
+        lodging: None,
         workspace: policy.workspace().to_owned(),
         cwd: policy.workspace().to_owned(),
         operation: "tool.change".into(),

@@ -31,6 +31,8 @@ pub(crate) struct Outer {
     /// Present if it is an agent's, whose commands each get a grant of their own.
     pub lodging: Option<Arc<Lodging>>,
     pub call: Call,
+    /// The name that its session is kept under.
+    session: String,
     recipe: Recipe,
     mode: Mode,
     actor: Option<String>,
@@ -95,6 +97,7 @@ impl<'a> Reception<'a> {
             grant: grant.clone(),
             lodging: self.lodging.cloned(),
             call: self.gate.journalled_as(call).clone(),
+            session: crate::hooked::bound_session(self.gate.lodging(), &self.gate.journalled_as(call).session_id),
             recipe: self.gate.recipe(),
             mode: *mode,
             actor: request.actor.clone(),
@@ -147,7 +150,7 @@ impl Outer {
                 return Err("this command has no part in a session's processes".into());
             }
             (Visit::Stop, _) => {
-                crate::stop_background(&self.grant.dirs, &self.call.session_id).map_err(|error| error.to_string())?;
+                crate::stop_background(&self.grant.dirs, &self.session).map_err(|error| error.to_string())?;
                 Answer { exit_status: 0, report: None }
             }
             (Visit::Hook(arguments), Some(lodging)) => {

@@ -23,6 +23,7 @@ const MOST_QUESTIONS: usize = 16;
 
 pub(super) struct Asker {
     request: Request,
+    lodging: Option<String>,
     state: PathBuf,
     workspace: PathBuf,
     cwd: PathBuf,
@@ -42,9 +43,10 @@ fn denial(objection: &Objection) -> Denial {
 }
 
 impl Asker {
-    pub fn new(authorized: &Authorized, launch: &Launch, at_terminal: bool) -> Self {
+    pub fn new(authorized: &Authorized, lodging: Option<&str>, launch: &Launch, at_terminal: bool) -> Self {
         Self {
             request: authorized.request.clone(),
+            lodging: lodging.map(str::to_owned),
             state: authorized.grant.dirs.state.clone(),
             workspace: authorized.grant.workspace.clone(),
             cwd: launch.cwd.clone(),
@@ -127,7 +129,7 @@ impl Asker {
             approvals: vec![approval],
             ..Decision::invalid(self.mode, reason)
         };
-        let question = Question::new(&self.request, &self.workspace, &self.cwd, &decision);
+        let question = Question::new(&self.request, self.lodging.as_deref(), &self.workspace, &self.cwd, &decision);
         let approved = match Ledger::spend(&self.state, &question.fingerprint)? {
             Some(grant) => Approved { by: grant.granted_by, duration: Duration::Once },
             None => match self.put(&question, host) {

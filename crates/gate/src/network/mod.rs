@@ -94,7 +94,7 @@ impl<'a> Supply<'a> {
             secrets,
             indexes: Indexes::new(dirs.clone(), programs.clone()),
             // An agent draws on its terminal, and may type there too.
-            asker: Asker::new(authorized, launch, execution.foreground && gate.agent().is_none()),
+            asker: Asker::new(authorized, gate.lodging(), launch, execution.foreground && gate.agent().is_none()),
             bridge,
             log: authorized.log.clone(),
             call: authorized.call.clone(),

@@ -140,7 +140,7 @@ impl Gate {
     }
 
     fn decide_with(&self, request: &Request, cwd: &Path, permits: &[Held]) -> Decision {
-        let mut session = self.grants.session(request);
+        let mut session = self.grants.session(request, self.lodging());
         session.permits.extend(permits);
         self.policy.decide(request, cwd, &session, &self.machine)
     }
