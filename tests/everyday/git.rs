@@ -130,11 +130,19 @@ fn a_masked_copy_is_never_committed() {
     assert_eq!(world.host("git diff --cached --name-only").stdout, "b\n");
 
     world.host("echo TOKEN=hunter2 >.env.test");
-    world.jailed(&[], "git diff --exit-code && git commit -qam b").finish().ok().quiet();
-    assert_eq!(world.host("git show HEAD:.env.test; git status --short -uno").stdout, "TOKEN=fake\n M .env.test\n");
     world.jailed(&[], "git add -f '.env.my local'").finish().exits(128).says(&["stage", ".env"]);
     world.run(&["--write", ".env.test"], &["git", "commit", "-qam", "3"]).finish().ok();
     assert_eq!(world.host("git show HEAD:.env.test").stdout, "TOKEN=hunter2\n");
+}
+
+#[test]
+fn a_tracked_secret_files_edits_do_not_stop_a_commit() {
+    let world = World::with_repository(Place::Home);
+    world.host("echo TOKEN=fake >.env.test; git add .; git commit -qm 2; echo TOKEN=hunter2 >.env.test");
+    // Git looks again at a file that is as new as the index.
+    world.host("touch -d yesterday .env.test b; git add b");
+    world.jailed(&[], "git diff --exit-code && git commit -qam b").finish().ok().quiet();
+    assert_eq!(world.host("git show HEAD:.env.test; git status --short -uno").stdout, "TOKEN=fake\n M .env.test\n");
 }
 
 #[test]

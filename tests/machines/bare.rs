@@ -138,6 +138,17 @@ fn a_project_with_a_masked_file_is_copied_whole() {
 }
 
 #[test]
+fn git_outside_still_sees_a_tracked_secret_files_edits() {
+    let world = world();
+    world.host("echo TOKEN=fake >.env.test; git add .; git commit -qm 2; echo TOKEN=hunter2 >.env.test");
+    world.host("touch -d yesterday .env.test b; git add b");
+    let script = "git commit -qam all || git commit -qm staged";
+    WITHOUT_NAMESPACES[0].jailed(&world, "", script).finish().ok();
+    let state = world.host("git log -1 --format=%s; git show HEAD:.env.test; git status --short -uno").stdout;
+    assert_eq!(state, "staged\nTOKEN=fake\n M .env.test\n");
+}
+
+#[test]
 fn taking_the_name_of_a_deleted_temporary_file_does_not_open_it() {
     let world = world();
     let name = format!("/tmp/{}", world.root.file_name().unwrap().display());
