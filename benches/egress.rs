@@ -79,11 +79,12 @@ fn traffic() {
     let all = contenders(&lab);
     // Timed inside, so that no sandbox's start-up counts.
     let medians = |rest: String| {
-        measure::medians(&all, 5, |Contender { prefix, url, .. }| {
+        measure::medians(&all, 5, |Contender { name, prefix, url }| {
             let headers = r#"-H 'Connection: close' -H "Authorization: Bearer $TOKEN""#;
             let fetch = format!("curl -fsS --http1.1 {headers} '{url}/{rest}' >/dev/null");
             lab.world.write("timed.sh", format!("start=$(date +%s%N); {fetch}; echo $(($(date +%s%N) - start))"));
-            let outcome = lab.host(&format!("{prefix} sh -e $PWD/timed.sh")).finish().ok();
+            let outcome = lab.host(&format!("{prefix} sh -e $PWD/timed.sh")).finish();
+            assert!(outcome.success(), "{name}: {outcome}");
             Duration::from_nanos(outcome.stdout.trim().parse().unwrap())
         })
     };

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use common::{Place, Run, World, find_program};
 use serde_json::json;
 
-const ROUNDS: usize = if cfg!(debug_assertions) { 3 } else { 500 };
+const ROUNDS: usize = 500;
 /// Of rippy's time.
 const TARGET: f64 = 0.5;
 

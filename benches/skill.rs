@@ -10,7 +10,7 @@ mod measure;
 
 use common::{Place, World};
 
-const ROUNDS: usize = if cfg!(debug_assertions) { 1 } else { 100 };
+const ROUNDS: usize = 100;
 
 const SECTION: &str = "## Convert a report\n\nRead the user's file, and keep its headings. See https://docs.example.test/convert \
     for the options, and ask before you replace anything that is there.\n\n```bash\npython3 scripts/convert.py <input> \
