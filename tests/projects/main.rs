@@ -23,6 +23,8 @@ fn same_inside(set_up: impl Fn(&mut World), script: &str, keep: impl Fn(&str) ->
         set_up(&mut world);
         world.mkdir(&world.state);
         let home = || world.fingerprint("~ -path ~/code -prune -o -path ~/.local/state/toprope -prune -o");
+        // The first run makes empty mount points for the caches that pnpm's home lacks.
+        world.run(&[], &["true"]).finish().ok();
         let before = home();
         let script = format!("set -e\n{script}");
         let mut command = if jailed { world.jailed(&[], &script) } else { world.control(&script) };
