@@ -7,9 +7,15 @@ use crate::common::{Run, World};
 
 /// Has the hook judge each line as a call of the session `s1`, and launches those that it allows.
 fn lodged(world: &World, lines: &[&str]) -> String {
+    let calls: Vec<_> = lines.iter().map(|line| ("s1", *line)).collect();
+    lodged_as(world, &calls, "true")
+}
+
+/// The same for calls that each name their session. The agent itself then runs `last`.
+fn lodged_as(world: &World, calls: &[(&str, &str)], last: &str) -> String {
     let mut script = "#!/bin/sh\n".to_owned();
-    for line in lines {
-        let event = json!({"hook_event_name": "PreToolUse", "session_id": "s1", "tool_name": "Bash", "tool_input": {"command": line}});
+    for (session, line) in calls {
+        let event = json!({"hook_event_name": "PreToolUse", "session_id": session, "tool_name": "Bash", "tool_input": {"command": line}});
         script += &format!(
             "reply=$(echo '{event}' | {0} hook claude)
              ticket=$(echo \"$reply\" | sed -n 's/.* launch \\([0-9a-f]*\\).*/\\1/p')
@@ -17,7 +23,7 @@ fn lodged(world: &World, lines: &[&str]) -> String {
             world.binary.display()
         );
     }
-    world.write_program(world.root.join("bin/claude"), script + "true\n");
+    world.write_program(world.root.join("bin/claude"), script + last);
     world.toprope(&["agent", "claude"]).finish().ok().stdout
 }
 
@@ -35,6 +41,24 @@ fn an_agent_that_names_another_session_does_not_join_it() {
     let calls: Vec<_> = world.audit().into_iter().filter(|record| record["actor"] == "claude").collect();
     assert!(calls.len() >= 6 && calls.iter().all(|record| record["sessionId"] == "s1"), "{calls:#?}");
     agent.send("SessionEnd", &json!({}));
+}
+
+#[test]
+fn an_agent_cannot_shed_its_mark_by_naming_another_session() {
+    const PUBLISH: &str = "echo published || npm publish";
+    const READ: &str = "true || curl https://a.example.test/";
+    let agent = Agent::new("claude");
+    agent.policy("rules.allow = ['Bash(npm publish:*)', 'Bash(curl:*)']\nnetwork.allow = ['https://a.example.test']");
+    let told = |calls: &[(&str, &str)]| {
+        let said = lodged_as(&agent.world, calls, &format!("toprope run -c '{PUBLISH}' 2>&1; true"));
+        let count = |text: &str| said.lines().filter(|line| line.contains(text)).count();
+        (said.lines().filter(|line| *line == "published").count(), count("untrusted content"))
+    };
+    // The second round is a conversation that is resumed, and so is marked already.
+    for _ in 0..2 {
+        assert_eq!(told(&[("a", READ), ("b", PUBLISH)]), (0, 2));
+    }
+    assert_eq!(told(&[("a", PUBLISH), ("b", PUBLISH)]), (2, 1));
 }
 
 #[test]

@@ -185,7 +185,11 @@ impl Gate {
 
     /// Marks a session, unless its mark covers this source already.
     pub(crate) fn note_source(&mut self, session: &str, source: &str) -> Result<(), Error> {
-        if self.grants.is_news(session, source) { self.mark_influenced(session, source) } else { Ok(()) }
+        if self.grants.is_news(session, self.lodging(), source) {
+            self.mark_influenced(session, source)
+        } else {
+            Ok(())
+        }
     }
 
     /// Writes the `permission` record of a request that gets no ticket.
@@ -202,7 +206,7 @@ impl Gate {
 
     /// Notes that a session has read untrusted content. From then on it is asked about what undo cannot cover.
     pub fn mark_influenced(&mut self, session: &str, source: &str) -> Result<(), Error> {
-        Ledger::mark_influenced(&self.policy.dirs().state, session, excerpt(source))?;
+        Ledger::mark_influenced(&self.policy.dirs().state, session, self.lodging(), &excerpt(source))?;
         self.refresh()
     }
 }

@@ -87,7 +87,7 @@ impl Influence {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Ledger {
     grants: Vec<StoredGrant>,
-    /// By session.
+    /// By session, and by the id of an `agent` call.
     influenced: BTreeMap<String, Influence>,
 }
 
@@ -141,14 +141,17 @@ impl Ledger {
         })
     }
 
-    pub fn mark_influenced(state: &Path, session: &str, source: String) -> Result<(), Error> {
+    /// An agent in a jail could go on under another session's id, so the mark is also put on its `lodging`.
+    pub fn mark_influenced(state: &Path, session: &str, lodging: Option<&str>, source: &str) -> Result<(), Error> {
         Self::update(state, |ledger| {
-            let source = match ledger.influenced.get(session) {
-                Some(known) if known.lacks(&source) => format!("{source}, and from {}", known.source),
-                Some(_) => return Ok(()),
-                None => source,
-            };
-            ledger.influenced.insert(session.to_owned(), Influence { source, at: Timestamp::now() });
+            for id in lodging.into_iter().chain([session]) {
+                let source = match ledger.influenced.get(id) {
+                    Some(known) if known.lacks(source) => format!("{source}, and from {}", known.source),
+                    Some(_) => continue,
+                    None => source.to_owned(),
+                };
+                ledger.influenced.insert(id.to_owned(), Influence { source, at: Timestamp::now() });
+            }
             Ok(())
         })
     }
@@ -194,13 +197,20 @@ impl InForce {
                 .filter(|(grant, _)| applies(grant))
                 .filter_map(|(_, held)| held.as_ref())
                 .collect(),
-            influence: own.and_then(|session| self.influenced.get(session)).map(|influence| influence.source.as_str()),
+            influence: self.influence(own.map(String::as_str), lodging),
+        }
+    }
+
+    fn influence(&self, session: Option<&str>, lodging: Option<&str>) -> Option<&str> {
+        match [session, lodging].map(|id| self.influenced.get(id?)) {
+            [Some(own), Some(lodged)] if own.lacks(&lodged.source) => Some("more than one source"),
+            [own, lodged] => own.or(lodged).map(|influence| influence.source.as_str()),
         }
     }
 
     /// Whether marking a session with this source would change anything.
-    pub fn is_news(&self, session: &str, source: &str) -> bool {
-        self.influenced.get(session).is_none_or(|known| known.lacks(source))
+    pub fn is_news(&self, session: &str, lodging: Option<&str>, source: &str) -> bool {
+        lodging.into_iter().chain([session]).any(|id| self.influenced.get(id).is_none_or(|known| known.lacks(source)))
     }
 
     /// The approval that waits for a retry with this fingerprint.
