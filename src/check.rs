@@ -8,7 +8,7 @@ use toprope_gate::policy::request::SIZE_LIMIT;
 use toprope_gate::{Decision, Gate, Request, Verdict};
 
 use crate::options::RequestArgs;
-use crate::output::{Outcome, diagnose, print, print_json};
+use crate::output::{Failure, Outcome, diagnose, print, print_json};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,6 +23,10 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Outcome {
+    // It would be judged as one unknown program, and so allowed.
+    if args.request.is_bare_line() {
+        return Err(Failure::Invalid("no program has that name; to check a shell line, put -c before it".into()));
+    }
     let gate = Gate::open(args.request.options())?;
     gate.policy().warnings().iter().for_each(diagnose);
     if args.batch {

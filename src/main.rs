@@ -76,7 +76,7 @@ enum Command {
     #[command(after_help = examples!("call release version=2.4.0 --key release-2.4.0"))]
     Call(Box<call::Args>),
     /// Put a gateway in front of an MCP server, or serve toprope's own tools
-    #[command(after_help = examples!("mcp --name files -- npx server-filesystem .", "mcp serve"))]
+    #[command(after_help = examples!("mcp --name files -- npx -y @modelcontextprotocol/server-filesystem .", "mcp serve"))]
     Mcp(Box<mcp::Args>),
     /// Show what a run, a turn or a session changed
     #[command(after_help = examples!("diff", "diff --turn"))]

@@ -162,6 +162,11 @@ impl RequestArgs {
         self.grant.stamp(request)
     }
 
+    /// Whether the program is really a shell line that lacks its `-c`.
+    pub fn is_bare_line(&self) -> bool {
+        matches!(&self.argv[..], [word] if word.as_encoded_bytes().contains(&b' ') && !Path::new(word).exists())
+    }
+
     pub fn is_structured(&self) -> bool {
         self.request.is_some()
     }

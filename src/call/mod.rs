@@ -132,9 +132,9 @@ fn list(gate: &Gate, as_json: bool) -> Outcome {
         let inputs = inputs
             .map(|(name, own)| if own["default"].is_null() { format!(" {name}=…") } else { format!(" [{name}=…]") });
         print(format_args!(
-            "{name}{}{}  {description}",
+            "{name}{}  {description}{}",
             inputs.collect::<String>(),
-            if *external { " --key KEY" } else { "" }
+            if *external { " (needs --key)" } else { "" }
         ))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -47,7 +47,8 @@ fn field(name: &str, value: impl std::fmt::Display) -> io::Result<()> {
 pub fn heading(review: &Review) -> io::Result<()> {
     print(format_args!("{}: {}", review.name, review.description.split_whitespace().collect::<Vec<_>>().join(" ")))?;
     field("Source", &review.provenance)?;
-    field("Content", format_args!("{} files, {} bytes, sha256:{}", review.files, review.bytes, review.digest))?;
+    let files = if review.files == 1 { "file" } else { "files" };
+    field("Content", format_args!("{} {files}, {} bytes, sha256:{}", review.files, review.bytes, review.digest))?;
     if review.signatures.is_empty() {
         field("Signature", "none")?;
     }

@@ -31,7 +31,7 @@ pub enum Error {
     Sandbox(#[from] toprope_sandbox::Error),
     #[error(transparent)]
     Skill(#[from] toprope_skills::Error),
-    #[error("the policy has no [verify.{name}] table; its contracts are {known:?}")]
+    #[error("the policy has no [verify.{name}] table; it has {}", if known.is_empty() { "no contracts".into() } else { known.join(", ") })]
     NoSuchContract { name: String, known: Vec<String> },
     #[error("a contract needs the journal to see and roll back changes; remove `journal.enabled = false`")]
     NoJournal,

@@ -84,8 +84,8 @@ impl Gate {
     }
 
     fn existing_policy(&self) -> Result<&str, Error> {
-        let missing =
-            || Error::io("trust", &self.policy.workspace().join(PROJECT_FILE))(std::io::ErrorKind::NotFound.into());
+        let why = std::io::Error::new(std::io::ErrorKind::NotFound, "there is no such file, and none is needed");
+        let missing = || Error::io("trust", &self.policy.workspace().join(PROJECT_FILE))(why);
         self.project_policy().ok_or_else(missing)
     }
 

@@ -65,8 +65,8 @@ impl Objection {
     /// `grantable` is the path to name in a grant.
     pub fn of(barrier: &Barrier, grantable: &Path) -> Self {
         match barrier {
-            Barrier::Credentials => Self::new("hard.credentials", "it is a credential store"),
-            Barrier::Toprope => Self::new("hard.toprope", "it is toprope's own policy or state"),
+            Barrier::Credentials => Self::new("hard:credentials", "it is a credential store"),
+            Barrier::Toprope => Self::new("hard:toprope", "it is toprope's own policy or state"),
             Barrier::Rule { rule, liftable } => {
                 let objection = Self::new(rule, "the policy keeps it from being changed");
                 if *liftable { objection.unless_granted(grantable) } else { objection.unless("remove that rule") }
