@@ -33,6 +33,12 @@ cases! {
         .set_up("mkdir -p ~/env/bin $(dirname ~/@@); touch ~/env/pyvenv.cfg; echo registry=https://u:$CANARY@h.test >~/@@")
         .launch("PATH=$HOME/env/bin:$PATH")
         .each(&["env/pip.conf", "env/etc/npmrc", "env/.condarc", ".nvm/versions/node/v20/etc/npmrc"]),
+    policy_state_and_keys_stay_hidden_when_home_is_writable: sh("cat ~/@@")
+        .set_up("mkdir -p $(dirname ~/@@); echo \\# $CANARY >~/@@; ln -s ~ ../home")
+        .options(&["--write", "../home"])
+        .each(&[".config/toprope/policy.toml", ".local/state/toprope/note", ".ssh/config"]),
+    a_credential_store_that_lives_in_the_workspace_is_hidden: sh("cat dotfiles/config")
+        .set_up("mkdir dotfiles; echo $CANARY >dotfiles/config; ln -s $PWD/dotfiles ~/.aws"),
     the_audit_log_cannot_be_read: sh("cat ~/.local/state/toprope/audit/*")
         .set_up("toprope run --call $CANARY -- true"),
 

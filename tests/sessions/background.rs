@@ -81,6 +81,19 @@ fn a_published_port_stays_published() {
 }
 
 #[test]
+fn a_job_cannot_read_the_terminal_through_its_output() {
+    let world = world(Place::Home);
+    for (runner, expected) in [("sh", "read: typed"), ("toprope run --session a", "read: \r")] {
+        let (_terminal, mut shell) = Terminal::shell(&world);
+        shell.send(&format!("{runner} -c '(echo wait$((1+1)); read line <&2; echo \"read:\"\" $line\") & wait'\n"));
+        shell.expect("wait2");
+        shell.send("typed\n");
+        shell.expect(expected);
+    }
+    end(&world, "a");
+}
+
+#[test]
 fn a_job_started_at_a_terminal_stays_and_cannot_read_it() {
     let world = world(Place::Home);
     let (_terminal, mut shell) = Terminal::shell(&world);
