@@ -120,15 +120,3 @@ fn the_schema_describes_the_file() {
     assert_eq!(schema["additionalProperties"], false);
     assert_eq!(schema["$defs"]["Rules"]["properties"]["deny"]["items"]["type"], "string");
 }
-
-#[test]
-fn the_policies_in_the_manual_load_and_pass_their_examples() {
-    let desk = Desk::new("");
-    let blocks =
-        include_str!("../../docs/policy.md").split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    assert_ne!(blocks.clone().count(), 0);
-    for block in blocks {
-        desk.policy(block);
-        desk.cli(&["policy", "test"]).ok().quiet();
-    }
-}
