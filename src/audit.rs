@@ -7,9 +7,10 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use bytesize::ByteSize;
-use toprope_audit::{Checkpoint, Error, FaultKind, Fields, Gap, Key, Log, Manifest, Pruned, Retention, Verification};
-use toprope_gate::approval::{record_by_person, record_by_person_with};
-use toprope_gate::user_dirs;
+use toprope_audit::{
+    Checkpoint, Error, FaultKind, Fields, Gap, Key, Log, Manifest, Pruned, Retention, Verification, is_another_key,
+};
+use toprope_gate::{record_by_person_with, user_dirs};
 
 use crate::export::{self, Collector};
 use crate::log::{index, moment};
@@ -90,7 +91,7 @@ fn size(text: &str) -> Result<u64, &'static str> {
 
 /// The user's log. Inside the jail it is out of reach, and an empty one must not pass for it.
 pub fn open() -> Result<Log, Failure> {
-    if std::env::var_os("TOPROPE_SANDBOX").is_some() {
+    if toprope_gate::nested::is_inside() {
         return Err(Failure::Invalid("the audit log cannot be read inside the sandbox; run this outside it".into()));
     }
     Ok(Log::open(&user_dirs()?.state)?)
@@ -137,42 +138,7 @@ fn with_checkpoints(
     act: impl FnOnce(&Log, &[Checkpoint]) -> Outcome,
 ) -> Outcome {
     let log = open()?;
-    checkpoints(&log, files, signer)?.map_or_else(broken, |checkpoints| act(&log, &checkpoints))
-}
-
-/// The log's own checkpoints and those in `files`, or what is wrong with one.
-fn checkpoints(log: &Log, files: &[PathBuf], signer: Option<&str>) -> Result<Result<Vec<Checkpoint>, String>, Failure> {
-    let own = log.checkpoints_path();
-    let kept = own.try_exists()?.then(|| Checkpoint::read_all(&own)).transpose();
-    let (mut found, start) = match kept.and_then(|kept| Ok((kept.unwrap_or_default(), log.start()?))) {
-        Err(error @ Error::NotACheckpoint(_)) => return Ok(Err(error.to_string())),
-        other => other?,
-    };
-    let pruned = start.as_ref().map_or(0, |(_, start)| start.seq);
-    found.extend(start);
-    for file in files {
-        match Checkpoint::read_all(file)? {
-            none if none.is_empty() => return Err(Failure::Invalid(format!("{} has no checkpoint", file.display()))),
-            // Or pruning would be a way around a checkpoint that is kept elsewhere.
-            old if old.iter().all(|(_, checkpoint)| checkpoint.seq < pruned) => {
-                return Ok(Err(format!("all that {} signs was pruned, so it vouches for nothing", file.display())));
-            }
-            some => found.extend(some),
-        }
-    }
-    if signer.is_some() && found.is_empty() {
-        return Ok(Err("it has no checkpoint by that signer".into()));
-    }
-    let checked = found.into_iter().map(|(place, checkpoint)| {
-        if !checkpoint.is_intact() {
-            Err(format!("{place}: this checkpoint was edited"))
-        } else if is_another(signer, &checkpoint.signer) {
-            Err(format!("{place}: this checkpoint was signed by another key"))
-        } else {
-            Ok(checkpoint)
-        }
-    });
-    Ok(checked.collect())
+    log.checkpoints(files, signer)?.map_or_else(broken, |checkpoints| act(&log, &checkpoints))
 }
 
 fn verify(log: &Log, checkpoints: &[Checkpoint]) -> Outcome {
@@ -215,13 +181,9 @@ fn acknowledge(log: &Log, checkpoints: &[Checkpoint]) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn is_another(wanted: Option<&str>, signer: &str) -> bool {
-    wanted.is_some_and(|wanted| !wanted.trim().eq_ignore_ascii_case(signer))
-}
-
 fn verify_bundle(file: &Path, wanted: Option<&str>) -> Outcome {
     let verified = Manifest::verify(file)?.map_err(|fault| fault.to_string()).and_then(|manifest| {
-        if is_another(wanted, &manifest.signer) { Err("it was signed by another key".into()) } else { Ok(manifest) }
+        if is_another_key(wanted, &manifest.signer) { Err("it was signed by another key".into()) } else { Ok(manifest) }
     });
     let Manifest { session_id, records, created_at, pruned_through, gaps, signer, .. } = match verified {
         Ok(manifest) => manifest,
@@ -253,7 +215,7 @@ fn prune(log: &Log, limits: Retention, key: &Key, earlier: &[Checkpoint]) -> Out
     };
     if records > 0 {
         let reason = format!("pruned the oldest {records} records of the audit log");
-        record_by_person(&user_dirs()?.state, "toprope.prune", None, true, reason)?;
+        record_by_person_with(&user_dirs()?.state, "toprope.prune", None, true, reason, Fields::new())?;
         index::discard(log)?;
     }
     print(format_args!("Pruned {records} records, {}.", ByteSize(bytes)))?;

@@ -38,7 +38,7 @@ pub fn list(held: &Held, as_json: bool) -> Result<(), Failure> {
 
 pub fn approve(held: Held) -> Outcome {
     held.check()?;
-    let gate = Gate::open(Options { workspace: Some(held.workspace().to_owned()), ..Options::default() })?;
+    let gate = Gate::open(Options::at(held.workspace().to_owned()))?;
     show(&held, &held.review()?)?;
     if let Some(mut terminal) = Terminal::open()
         && !terminal.confirm("Apply these changes?")?

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use toprope_gate::nested::Form;
 use toprope_gate::policy::origin::OriginPattern;
 use toprope_gate::policy::request::{Ids, SIZE_LIMIT};
 use toprope_gate::policy::{Boundary, NetworkOverrides, Overrides, secret_name, variable_name};
-use toprope_gate::{Mode, Options, Request};
+use toprope_gate::{Mode, Options, Request, read_stream};
 
 use crate::output::Failure;
 
@@ -174,14 +174,9 @@ impl RequestArgs {
 
 /// The text of a file, or of standard input for `-`.
 pub fn read_text(path: &Path) -> Result<String, Failure> {
-    let read = || {
-        let input: Box<dyn Read> =
-            if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        let mut bytes = Vec::new();
-        if input.take(SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes)? > SIZE_LIMIT {
-            return Err(io::Error::other("it is larger than 16 MiB"));
-        }
-        String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text; save it as UTF-8"))
+    let text = match path == Path::new("-") {
+        true => read_stream(io::stdin(), SIZE_LIMIT),
+        false => File::open(path).and_then(|file| read_stream(file, SIZE_LIMIT)),
     };
-    read().map_err(|error| Failure::Invalid(format!("cannot read {}: {error}", path.display())))
+    text.map_err(|error| Failure::unreadable(path, error))
 }

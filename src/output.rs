@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use toprope_gate::policy::diagnostic::Diagnostic;
@@ -56,6 +57,10 @@ pub enum Failure {
 }
 
 impl Failure {
+    pub fn unreadable(path: &Path, why: impl Display) -> Self {
+        Self::Invalid(format!("cannot read {}: {why}", path.display()))
+    }
+
     /// What `report` would say, not yet redacted or escaped.
     pub fn lines(&self) -> Vec<String> {
         match self {

@@ -105,14 +105,16 @@ impl Replay {
     }
 
     fn add_file(&mut self, path: &Path) -> Result<(), Failure> {
-        let unreadable = |why: String| Failure::Invalid(format!("cannot read {}: {why}", path.display()));
-        let file = File::open(path).map_err(|error| unreadable(error.to_string()))?;
+        let file = File::open(path).map_err(|error| Failure::unreadable(path, error))?;
         for (line, number) in BufReader::new(file).lines().zip(1..) {
-            let line = line.map_err(|error| unreadable(error.to_string()))?;
+            let line = line.map_err(|error| Failure::unreadable(path, error))?;
             let line = line.trim_start_matches('\u{feff}').trim();
             if !line.is_empty() {
                 let foreign = |_| {
-                    unreadable(format!("line {number} is no audit record; save the output of `toprope log --json`"))
+                    Failure::unreadable(
+                        path,
+                        format!("line {number} is no audit record; save the output of `toprope log --json`"),
+                    )
                 };
                 self.add(serde_json::from_str(line).map_err(foreign)?)?;
             }

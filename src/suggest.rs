@@ -10,12 +10,14 @@ use serde::Deserialize;
 use serde_json::json;
 use toml_edit::{Array, DocumentMut};
 use toprope_audit::{Call, Connection, Log, Permission, Record, Tool};
+use toprope_gate::journal::hunks;
 use toprope_gate::policy::origin::Address;
 use toprope_gate::policy::permit::{Operation, Permit};
 use toprope_gate::policy::server;
 use toprope_gate::trust::PROJECT_FILE;
 use toprope_gate::{Gate, Request};
 
+use crate::hosts::saved::Toml;
 use crate::output::{Failure, print, say};
 
 /// How often counts as again and again.
@@ -195,12 +197,11 @@ fn lifted_by(refusal: &serde_json::Value) -> Option<Permit> {
 
 pub fn main(gate: &Gate) -> Result<(), Failure> {
     let old = gate.project_policy().unwrap_or_default();
-    let body = old.trim_start_matches('\u{feff}');
-    let mut policy: DocumentMut = body.parse().map_err(|error| Failure::Invalid(format!("{PROJECT_FILE}: {error}")))?;
+    let mut policy = Toml::parse(old).map_err(|why| Failure::unreadable(PROJECT_FILE.as_ref(), why))?;
     let mut is_changed = false;
     for (addition, Tally { approved, waited, refused, .. }) in tallies(gate.policy().workspace())? {
         let unanswered = if addition.needs_a_persons_yes() { 0 } else { waited.len() + refused };
-        if approved.max(unanswered) >= REPEATED && addition.is_open(gate) && addition.add_to(&mut policy) {
+        if approved.max(unanswered) >= REPEATED && addition.is_open(gate) && addition.add_to(&mut policy.document) {
             let Addition { table, key, value, .. } = addition;
             say(format_args!(
                 "{table}.{key} {value}: approved {approved} times, left waiting {} times, refused in {refused} runs",
@@ -213,12 +214,9 @@ pub fn main(gate: &Gate) -> Result<(), Failure> {
         say("nothing to suggest");
         return Ok(());
     }
-    let ending = if old.contains("\r\n") { "\r\n" } else { "\n" };
-    let lines: String = policy.to_string().lines().flat_map(|line| [line, ending]).collect();
-    let new = old[..old.len() - body.len()].to_owned() + &lines;
+
     let from = gate.project_policy().map_or("/dev/null".into(), |_| format!("a/{PROJECT_FILE}"));
-    let diff = similar::TextDiff::from_lines(old, new.as_str());
-    let patch = diff.unified_diff().header(&from, &format!("b/{PROJECT_FILE}")).to_string();
+    let patch = format!("--- {from}\n+++ b/{PROJECT_FILE}\n{}", hunks(old, &policy.to_string(), 3));
     // A patch that is saved must keep the file's own bytes.
     if io::stdout().is_terminal() {
         patch.lines().try_for_each(print)

@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Outcome {
-    let mut gate = Gate::open(Options { workspace: args.workspace, ..Options::default() })?;
+    let mut gate = Gate::open(Options::at(args.workspace))?;
     let text = gate.project_policy().unwrap_or_default().to_owned();
     let file = gate.policy().workspace().join(PROJECT_FILE);
     if args.revoke {

@@ -38,7 +38,7 @@ pub fn main(Args { workspace, mut argv }: Args) -> Outcome {
             "an agent cannot be started inside a sandbox; do it in a terminal of your own".into(),
         ));
     }
-    let mut gate = Gate::open(Options { workspace, ..Options::default() })?;
+    let mut gate = Gate::open(Options::at(workspace))?;
     let (home, workspace) = (gate.policy().dirs().home.clone(), gate.policy().workspace().to_owned());
     let cwd = Some(std::env::current_dir()?).filter(|cwd| cwd.starts_with(&workspace)).unwrap_or(workspace.clone());
     let binary = std::env::current_exe()?;

@@ -70,12 +70,13 @@ fn show(heading: &str, request: &Pending) -> io::Result<()> {
 }
 
 pub fn list(args: ListArgs) -> Outcome {
+    let state = user_dirs()?.state;
     if args.watch {
-        return watch::main(&user_dirs()?.state, args.patience.wait());
+        return watch::main(&state, args.patience.wait());
     }
-    let mut waiting = approval::pending(&user_dirs()?.state)?;
-    waiting.extend(approval::waiting(&user_dirs()?.state).into_iter().map(|live| live.request));
-    let changes = held::waiting(&user_dirs()?.state)?;
+    let mut waiting = approval::pending(&state)?;
+    waiting.extend(approval::waiting(&state).into_iter().map(|live| live.request));
+    let changes = held::waiting(&state)?;
     if waiting.is_empty() && changes.is_empty() && !args.json {
         print("No request is waiting.")?;
     }
@@ -87,20 +88,21 @@ pub fn list(args: ListArgs) -> Outcome {
 }
 
 pub fn approve(args: ApproveArgs) -> Outcome {
+    let state = user_dirs()?.state;
     let (duration, heading) = match (args.session, args.always) {
         (true, _) => (Duration::Session, "Approved for its session. "),
         (_, true) => (Duration::Always, "Approved until revoked. "),
         _ => (Duration::Once, "Approved for one retry. "),
     };
-    if let Some(changes) = held::find(&user_dirs()?.state, &args.id)? {
+    if let Some(changes) = held::find(&state, &args.id)? {
         return match duration {
             Duration::Once => crate::held::approve(changes),
             _ => Err(Error::OnlyOnce("a held change is approved for its exact content").into()),
         };
     }
-    let (request, heading) = match approval::answer_waiting(&user_dirs()?.state, &args.id, Answer::Allow(duration))? {
+    let (request, heading) = match approval::answer_waiting(&state, &args.id, Answer::Allow(duration))? {
         Some(request) => (request, "Approved, and its run goes on. "),
-        None => (approval::approve(&user_dirs()?.state, &args.id, duration)?, heading),
+        None => (approval::approve(&state, &args.id, duration)?, heading),
     };
     show(heading, &request)?;
     for permit in request.question.permits().into_iter().flatten().filter(|_| duration != Duration::Once) {
@@ -110,10 +112,10 @@ pub fn approve(args: ApproveArgs) -> Outcome {
 }
 
 pub fn deny(args: DenyArgs) -> Outcome {
-    if let Some(changes) = held::find(&user_dirs()?.state, &args.id)? {
+    let state = user_dirs()?.state;
+    if let Some(changes) = held::find(&state, &args.id)? {
         return crate::held::deny(changes);
     }
-    let state = user_dirs()?.state;
     let live = approval::answer_waiting(&state, &args.id, Answer::Deny)?;
     show("Denied. ", &live.map_or_else(|| approval::deny(&state, &args.id), Ok)?)?;
     Ok(ExitCode::SUCCESS)

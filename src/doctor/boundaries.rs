@@ -24,7 +24,7 @@ struct Entry {
 impl Boundaries {
     pub fn survey(program: &Path) -> Result<Self, Failure> {
         // The probes need no workspace, and people run this in their home directory.
-        let elsewhere = || Gate::open(Options { workspace: Some("/usr".into()), ..Options::default() });
+        let elsewhere = || Gate::open(Options::at(Some("/usr".into())));
         let gate = Gate::open(Options::default()).or_else(|error| elsewhere().map_err(|_| error))?;
         let probe = [program.into(), "doctor".into(), "--probe".into()];
         let examine = |boundary| {

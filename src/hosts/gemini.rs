@@ -1,6 +1,5 @@
 //! Gemini CLI.
 
-use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
 use regex_lite::Regex;
@@ -11,7 +10,7 @@ use toprope_gate::policy::diagnostic::Source;
 use toprope_gate::policy::{AgentLimits, AgentRule, quoted};
 
 use super::settings::{Part, Piece, is_ours};
-use super::{Host, OwnPlace, files_in, read_optional, read_settings, unreadable};
+use super::{Host, OwnPlace, files_in, read_optional, read_settings};
 use crate::output::Failure;
 
 pub const SETTINGS: &str = "settings.json";
@@ -39,7 +38,7 @@ pub fn pieces(dir: &Path, managed: bool, binary: &Path) -> Vec<Piece> {
     let mut hooks = Host::Gemini.hooks(binary, &EVENTS);
     if managed {
         // A workspace can disable any hook whose name it knows.
-        let name = hook_name(dir).unwrap_or_else(|| format!("toprope-{:016x}", RandomState::new().hash_one(dir)));
+        let name = hook_name(dir).unwrap_or_else(|| format!("toprope-{}", toprope_gate::random_hex::<8>()));
         for event in EVENTS {
             hooks[event][0]["hooks"][0]["name"] = name.as_str().into();
         }
@@ -178,7 +177,7 @@ pub fn rules(dir: &Path, root: &Path, home: &Path, line: &str) -> Result<Vec<Age
     let mut found = Vec::new();
     for command in AgentLimits::commands(line, home) {
         for (_, rule, path) in &all {
-            if let Some(written) = rule.matching(&command).map_err(|error| unreadable(path, error))? {
+            if let Some(written) = rule.matching(&command).map_err(|error| Failure::unreadable(path, error))? {
                 found.push(AgentRule { verdict: rule.verdict(), rule: "Bash".into(), written, source: path.clone() });
                 break;
             }

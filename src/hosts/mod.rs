@@ -6,6 +6,7 @@ pub mod event;
 pub mod gemini;
 mod opencode;
 pub mod reply;
+pub mod saved;
 pub mod settings;
 pub mod status;
 pub mod tools;
@@ -203,7 +204,7 @@ pub fn variable(name: &str) -> Option<PathBuf> {
 pub fn read_optional(path: &Path) -> Result<Option<String>, Failure> {
     match toprope_gate::read_text(path) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
-        text => text.map(Some).map_err(|error| unreadable(path, error)),
+        text => text.map(Some).map_err(|error| Failure::unreadable(path, error)),
     }
 }
 
@@ -211,15 +212,11 @@ pub fn read_optional(path: &Path) -> Result<Option<String>, Failure> {
 pub fn parse_settings<T: serde::de::DeserializeOwned + Default>(path: &Path, text: &str) -> Result<T, Failure> {
     let parsed =
         jsonc_parser::parse_to_serde_value::<Option<T>>(text.trim_start_matches('\u{feff}'), &Default::default());
-    parsed.map(Option::unwrap_or_default).map_err(|error| unreadable(path, error))
+    parsed.map(Option::unwrap_or_default).map_err(|error| Failure::unreadable(path, error))
 }
 
 pub fn read_settings<T: serde::de::DeserializeOwned + Default>(path: &Path) -> Result<T, Failure> {
     parse_settings(path, &read_optional(path)?.unwrap_or_default())
-}
-
-fn unreadable(path: &Path, error: impl std::fmt::Display) -> Failure {
-    Failure::Invalid(format!("cannot read {}: {error}", path.display()))
 }
 
 /// The files of a directory that have this extension, in order.

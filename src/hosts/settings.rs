@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstRootNode};
 use serde_json::Value;
-use toml_edit::{ArrayOfTables, DocumentMut, Item, Table};
+use toml_edit::{ArrayOfTables, Item, Table};
 
-use super::{Host, unreadable};
+use super::Host;
+use super::saved::{Toml, split_mark};
 use crate::output::Failure;
 
 pub struct Piece {
@@ -35,8 +36,7 @@ impl Piece {
 
     /// The file's text with toprope's part, or without it. `None` is no file.
     pub fn edit(&self, old: Option<&str>, wanted: bool) -> Result<Option<String>, Failure> {
-        let text = old.unwrap_or_default();
-        let body = text.trim_start_matches('\u{feff}');
+        let (mark, body) = split_mark(old.unwrap_or_default());
         let new = match &self.part {
             Part::Whole(text) => return Ok(wanted.then(|| text.clone())),
             _ if old.is_none() && !wanted => return Ok(None),
@@ -46,11 +46,11 @@ impl Piece {
             Part::Plugin(url) => edit_json(body, |root| edit_plugins(root, url, wanted)),
             Part::Requirements(hooks) => edit_requirements(body, hooks, wanted),
         };
-        let new = new.map_err(|why| unreadable(&self.path, format!("{why}; nothing was changed")))?;
+        let new = new.map_err(|why| Failure::unreadable(&self.path, format!("{why}; nothing was changed")))?;
         let is_empty = |text: &str| text.chars().all(|c| c.is_whitespace() || "{}".contains(c));
         Ok(match is_empty(&new) {
             true => old.filter(|_| is_empty(body)).map(str::to_owned),
-            false => Some(format!("{}{new}", &text[..text.len() - body.len()])),
+            false => Some(format!("{mark}{new}")),
         })
     }
 }
@@ -154,7 +154,8 @@ fn edit_plugins(root: &CstObject, url: &str, wanted: bool) -> Edited {
 }
 
 fn edit_requirements(text: &str, ours: &Value, wanted: bool) -> Result<String, String> {
-    let mut document: DocumentMut = text.parse().map_err(|error: toml_edit::TomlError| error.message().to_owned())?;
+    let mut file = Toml::parse(text)?;
+    let document = &mut file.document;
     let implicit = || {
         let mut table = Table::new();
         table.set_implicit(true);
@@ -187,5 +188,22 @@ fn edit_requirements(text: &str, ours: &Value, wanted: bool) -> Result<String, S
     } else if is_gone && table.remove("hooks").is_some() && table.is_empty() {
         document.remove("features");
     }
-    Ok(document.to_string())
+    Ok(file.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_administrators_toml_keeps_its_line_ends_and_does_not_pass_for_ours() {
+        let hooks = Host::Codex.hooks("/bin/toprope".as_ref(), &["PreToolUse"]);
+        let piece = Piece { path: "requirements.toml".into(), part: Part::Requirements(hooks) };
+        let edit = |text: &str, wanted| piece.edit(Some(text), wanted).ok().flatten().expect("it is TOML");
+        let theirs = "\u{feff}# Ours.\r\nsearch = 'off'\r\n";
+        assert_eq!(edit(theirs, false), theirs);
+        let with = edit(theirs, true);
+        assert!(with.starts_with(theirs) && with.contains("hook codex") && !with.replace("\r\n", "").contains('\n'));
+        assert_eq!((edit(&with, true), edit(&with, false)), (with, theirs.to_owned()));
+    }
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use similar::TextDiff;
+use toprope_gate::journal::hunks;
 
 use crate::hosts::read_optional;
 use crate::output::{Failure, print};
@@ -31,7 +31,7 @@ impl Change {
             (old, Some(new)) => (old.as_deref(), new),
         };
         print(format_args!("{} {}", if old.is_some() { "Change" } else { "Create" }, self.path.display()))?;
-        let diff = TextDiff::from_lines(old.unwrap_or_default(), new).unified_diff().context_radius(1).to_string();
+        let diff = hunks(old.unwrap_or_default(), new, 1);
         let lines: Vec<_> = diff.lines().filter(|line| !line.starts_with(['@', '\\'])).collect();
         lines.iter().take(MOST_SHOWN).try_for_each(|line| print(format_args!("  {}", line.replace('\t', "    "))))?;
         match lines.len().saturating_sub(MOST_SHOWN) {

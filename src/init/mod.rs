@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Outcome {
-    if std::env::var_os("TOPROPE_SANDBOX").is_some() {
+    if toprope_gate::nested::is_inside() {
         return Err(Failure::Invalid(
             "nothing inside a sandbox can change hooks; do it in a terminal of your own".into(),
         ));

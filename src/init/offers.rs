@@ -1,7 +1,6 @@
 //! Offers the policy that a project is likely to need, so that the first hour has few prompts.
 
 use std::io::{self, BufRead, IsTerminal, Write};
-use std::path::Path;
 
 use toml_edit::{Array, DocumentMut, Item, Table, Value};
 use toprope_gate::trust::PROJECT_FILE;
@@ -10,14 +9,18 @@ use toprope_gate::{Gate, escaped};
 use super::change::Change;
 use super::survey::{Offer, survey};
 use crate::hosts::read_optional;
+use crate::hosts::saved::Toml;
 use crate::output::{Failure, print};
 
 pub fn make(gate: &mut Gate, yes: bool, dry_run: bool) -> Result<(), Failure> {
     let files = [gate.policy().dirs().config.join("policy.toml"), gate.policy().workspace().join(PROJECT_FILE)];
     let old = [read_optional(&files[0])?, gate.project_policy().map(str::to_owned)];
-    let mut documents = [parse(&files[0], &old[0])?, parse(&files[1], &old[1])?];
+    let parse = |file: usize| {
+        Toml::parse(old[file].as_deref().unwrap_or_default()).map_err(|why| Failure::unreadable(&files[file], why))
+    };
+    let mut policies = [parse(0)?, parse(1)?];
     let mut offers = survey(gate);
-    offers.retain(|offer| !documents.iter().any(|document| holds(document, offer)));
+    offers.retain(|offer| !policies.iter().any(|policy| holds(&policy.document, offer)));
     if offers.is_empty() {
         return Ok(());
     }
@@ -32,7 +35,7 @@ pub fn make(gate: &mut Gate, yes: bool, dry_run: bool) -> Result<(), Failure> {
         };
         if is_taken {
             let file = usize::from(!offer.is_own);
-            add(&mut documents[file], offer);
+            add(&mut policies[file].document, offer);
             taken[file] = true;
         }
     }
@@ -42,7 +45,7 @@ pub fn make(gate: &mut Gate, yes: bool, dry_run: bool) -> Result<(), Failure> {
     // Trust must not reach what the file held before, unread.
     let can_trust = !gate.policy().awaits_trust();
     for file in (0..2).filter(|file| taken[*file]) {
-        let new = documents[file].to_string();
+        let new = policies[file].to_string();
         let Some(change) = Change::between(&files[file], old[file].clone(), Some(new.clone())) else { continue };
         change.show()?;
         if dry_run {
@@ -57,11 +60,6 @@ pub fn make(gate: &mut Gate, yes: bool, dry_run: bool) -> Result<(), Failure> {
         }
     }
     Ok(())
-}
-
-fn parse(path: &Path, text: &Option<String>) -> Result<DocumentMut, Failure> {
-    let parsed = text.as_deref().unwrap_or_default().parse::<DocumentMut>();
-    parsed.map_err(|error| Failure::Invalid(format!("cannot read {}: {}", path.display(), error.message())))
 }
 
 fn ask(offer: &Offer) -> io::Result<bool> {

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use jsonc_parser::cst::{CstArray, CstNode, CstObject, CstRootNode};
 use serde_json::Value;
-use toml_edit::{Array, DocumentMut, TableLike};
+use toml_edit::{Array, TableLike};
 use toprope_gate::policy::grant::UserDirs;
 use toprope_gate::policy::server::{server_name, spelt};
 use toprope_gate::policy::variable_name;
 
 use super::change::Change;
+use crate::hosts::saved::{Toml, split_mark};
 use crate::hosts::{Host, read_optional};
 use crate::output::{Failure, print};
 
@@ -56,11 +57,11 @@ fn changes(
     let mut changes = Vec::new();
     for (path, is_shared) in hosts.iter().flat_map(|host| files(*host, home, workspace)) {
         let Some(old) = read_optional(&path)?.filter(|text| text.contains("mcp")) else { continue };
-        let body = old.trim_start_matches('\u{feff}');
+        let (mark, body) = split_mark(&old);
         let edit = if path.extension().is_some_and(|own| own == "toml") { edit_toml } else { edit_json };
         match edit(body, &mut |entry| rewrite(entry, &path, is_shared)) {
             Ok(new) => {
-                let new = format!("{}{new}", &old[..old.len() - body.len()]);
+                let new = format!("{mark}{new}");
                 changes.extend(Change::between(&path, Some(old), Some(new)));
             }
             Err(why) => print(format_args!("The MCP servers in {} are left as they are: {why}", path.display()))?,
@@ -205,13 +206,12 @@ fn restart(array: &CstArray, old: &[String], new: &[String]) {
 }
 
 fn edit_toml(text: &str, rewrite: &mut Rewrite) -> Result<String, String> {
-    let mut document = text.parse::<DocumentMut>().map_err(|error| error.message().to_owned())?;
-    let mut is_changed = false;
+    let mut file = Toml::parse(text)?;
     let words = |server: &dyn TableLike, key| -> Vec<String> {
         let list = server.get(key).and_then(|item| item.as_array()).into_iter().flatten();
         list.filter_map(|word| word.as_str().map(str::to_owned)).collect()
     };
-    let servers = document.get_mut("mcp_servers").and_then(|servers| servers.as_table_like_mut());
+    let servers = file.document.get_mut("mcp_servers").and_then(|servers| servers.as_table_like_mut());
     for (name, server) in servers.into_iter().flat_map(|servers| servers.iter_mut()) {
         let Some(server) = server.as_table_like_mut() else { continue };
         let Some(command) = server.get("command").and_then(|command| command.as_str()) else { continue };
@@ -224,8 +224,6 @@ fn edit_toml(text: &str, rewrite: &mut Rewrite) -> Result<String, String> {
             item.as_value().into_iter().for_each(|old| *value.decor_mut() = old.decor().clone());
             *item = value.into();
         }
-        is_changed = true;
     }
-    let new = if is_changed { document.to_string() } else { return Ok(text.to_owned()) };
-    Ok(if text.contains("\r\n") { new.replace("\r\n", "\n").replace('\n', "\r\n") } else { new })
+    Ok(file.to_string())
 }

@@ -21,8 +21,6 @@ use super::pump::{Event, Postbox};
 const MOST_QUESTIONS: usize = 64;
 /// The fields by which a request goes on after `input_required`.
 pub const CONTINUATION: [&str; 2] = ["requestState", "inputResponses"];
-const DURATIONS: [(&str, Duration); 3] =
-    [("once", Duration::Once), ("session", Duration::Session), ("always", Duration::Always)];
 
 /// A `tools/call` request.
 pub struct Call {
@@ -257,8 +255,7 @@ impl Open {
 /// The form has a required field with no default, because some clients accept an empty form by themselves.
 fn elicitation(question: &Question) -> Value {
     let mut fields = json!({"approve": {"type": "boolean", "title": "Approve"}});
-    let offered = DURATIONS.iter().filter(|(_, duration)| question.offers(*duration).is_ok());
-    let offered: Vec<_> = offered.map(|(name, _)| name).collect();
+    let offered: Vec<_> = question.durations().map(Duration::word).collect();
     if offered.len() > 1 {
         fields["remember"] = json!({"type": "string", "title": "For how long", "enum": offered, "default": "once"});
     }
@@ -271,10 +268,7 @@ fn answered(question: Question, result: &Value) -> Answered {
     let result = serde_json::from_value::<ElicitResult>(result.clone()).ok();
     let answer = match result.map(|result| (result.action, result.content.unwrap_or_default())) {
         Some((ElicitationAction::Accept, form)) if form["approve"] == true => {
-            let chosen = DURATIONS
-                .iter()
-                .find(|(name, duration)| form["remember"] == *name && question.offers(*duration).is_ok());
-            Answer::Allow(chosen.map_or(Duration::Once, |(_, duration)| *duration))
+            Answer::Allow(question.durations().find(|own| form["remember"] == own.word()).unwrap_or(Duration::Once))
         }
         Some((ElicitationAction::Accept, form)) if form["approve"] == false => Answer::Deny,
         Some((ElicitationAction::Decline, _)) => Answer::Deny,

@@ -73,7 +73,7 @@ struct Input {
 
 /// Performs a file tool, whose checked input is on standard input.
 pub fn main(args: Args) -> Outcome {
-    let tool = Tool::named(&args.tool).filter(|_| std::env::var_os("TOPROPE_SANDBOX").is_some());
+    let tool = Tool::named(&args.tool).filter(|_| toprope_gate::nested::is_inside());
     let input: Input = serde_json::from_reader(io::stdin().lock()).map_err(io::Error::from)?;
     let home = std::env::home_dir().unwrap_or_default();
     let path = input.file_path.strip_prefix("~").map_or(input.file_path.clone(), |rest| home.join(rest));

@@ -1,11 +1,11 @@
 //! `toprope skill add` and `adopt`.
 
-use toprope_gate::skills::{Accepted, Placement, Shelf, Standing};
+use toprope_gate::skills::{Accepted, Placement, Standing};
 
 use super::batch::Batch;
 use super::consent::Consent;
 use super::fetch::{self, Progress, Selection, Sources};
-use super::{Scope, Status, Stop, each, invalid, read_installed};
+use super::{Scope, Status, Stop, each, holder, invalid, read_installed};
 use crate::output::print;
 
 #[derive(clap::Args)]
@@ -122,8 +122,7 @@ pub fn adopt(args: AdoptArgs) -> Status {
     }
     Batch::run(&gate, |batch| {
         each(names, |name| {
-            let shelf: &Shelf =
-                shelves.iter().find(|shelf| !shelf.site.copies(&name).is_empty()).unwrap_or(&shelves[0]);
+            let shelf = holder(&shelves, &name);
             let package = read_installed(shelf, &name)?;
             if package.name() != name {
                 return Err(misnamed(&name, package.name()));

@@ -7,7 +7,7 @@ use toprope_gate::Gate;
 use toprope_gate::skills::{self, Outlook, Package, Review, SkillGrant};
 
 use super::fetch::{self, Progress, Selection};
-use super::{CONCERNING, REFUSED, Scope, Status, Stop, read_installed, sarif, show};
+use super::{CONCERNING, REFUSED, Scope, Status, Stop, holder, read_installed, sarif, show};
 use crate::output::{print, print_json, say};
 
 #[derive(clap::Args)]
@@ -51,7 +51,7 @@ impl Inspector<'_> {
         let Args { source, selection, scope, .. } = self.args;
         if skills::is_valid_name(source) && !Path::new(source).exists() {
             let shelves = scope.shelves(self.gate)?;
-            let shelf = shelves.iter().find(|shelf| !shelf.site.copies(source).is_empty()).unwrap_or(&shelves[0]);
+            let shelf = holder(&shelves, source);
             let package = read_installed(shelf, source)?;
             let grant = shelf.approval_of(source, package.manifest()).map(|approval| approval.grant.clone());
             let (review, outlook) = self.assess(&package, grant.unwrap_or_default())?;

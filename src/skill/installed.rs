@@ -18,6 +18,10 @@ fn word(standing: &Standing) -> &'static str {
     }
 }
 
+fn all(shelves: &[Shelf]) -> Vec<(&Shelf, String)> {
+    shelves.iter().flat_map(|shelf| shelf.names().into_iter().map(move |name| (shelf, name))).collect()
+}
+
 fn scope(shelf: &Shelf) -> &'static str {
     if shelf.site.is_global { "global" } else { "project" }
 }
@@ -33,8 +37,7 @@ pub struct ListArgs {
 
 pub fn list(args: ListArgs) -> Status {
     let shelves = args.scope.shelves(&args.scope.gate(false)?)?;
-    let skills: Vec<_> =
-        shelves.iter().flat_map(|shelf| shelf.names().into_iter().map(move |name| (shelf, name))).collect();
+    let skills = all(&shelves);
     if skills.is_empty() && !args.json {
         print("No skill is installed. `toprope skill add SOURCE` reviews and installs one.")?;
     }
@@ -70,8 +73,7 @@ pub struct VerifyArgs {
 
 pub fn verify(args: VerifyArgs) -> Status {
     let shelves = args.scope.shelves(&args.scope.gate(false)?)?;
-    let mut skills: Vec<_> =
-        shelves.iter().flat_map(|shelf| shelf.names().into_iter().map(move |name| (shelf, name))).collect();
+    let mut skills = all(&shelves);
     if let Some(unknown) = args.names.iter().find(|name| skills.iter().all(|(_, own)| own != *name)) {
         return Err(no_such_skill(&shelves[0], unknown));
     }

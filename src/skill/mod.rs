@@ -146,10 +146,8 @@ struct Scope {
 impl Scope {
     /// Unless `needs_project`, the home directory will do as a place to work from.
     fn gate(&self, needs_project: bool) -> Result<Gate, Error> {
-        match Gate::open(Options { workspace: self.workspace.clone(), ..Options::default() }) {
-            Err(Error::TooWide(_)) if self.global || !needs_project => {
-                Gate::open(Options { workspace: Some(user_dirs()?.home), ..Options::default() })
-            }
+        match Gate::open(Options::at(self.workspace.clone())) {
+            Err(Error::TooWide(_)) if self.global || !needs_project => Gate::open(Options::at(user_dirs()?.home)),
             other => other,
         }
     }
@@ -162,6 +160,11 @@ impl Scope {
         }
         Ok(shelves)
     }
+}
+
+/// The first shelf with a skill of this name on the disk, or else the first of all.
+fn holder<'a>(shelves: &'a [Shelf], name: &str) -> &'a Shelf {
+    shelves.iter().find(|shelf| !shelf.site.copies(name).is_empty()).unwrap_or(&shelves[0])
 }
 
 /// A skill as it is on the disk, with what is known of where it came from.

@@ -1,8 +1,8 @@
 //! `toprope skill update`.
 
 use std::io;
-use std::time::Duration;
 
+use toprope_gate::journal::hunks;
 use toprope_gate::skills::{Change, Package};
 
 use super::batch::Batch;
@@ -79,8 +79,7 @@ fn diff(old: &Package, new: &Package) -> io::Result<()> {
             if drift.change == Change::Missing { format!("removed {file}") } else { drift.to_string() }
         ))?;
         let Some((before, after)) = text(old).zip(text(new)) else { continue };
-        let diff = similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
-        diff.unified_diff().to_string().lines().try_for_each(|line| print(line.replace('\t', "    ")))?;
+        hunks(&before, &after, 3).lines().try_for_each(|line| print(line.replace('\t', "    ")))?;
     }
     Ok(())
 }

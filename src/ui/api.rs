@@ -191,7 +191,7 @@ impl Api {
 }
 
 fn gate(workspace: PathBuf) -> Result<Gate> {
-    Ok(Gate::open(Options { workspace: Some(workspace), ..Options::default() })?)
+    Ok(Gate::open(Options::at(workspace))?)
 }
 
 fn diff(runs: &Runs) -> Result<Value> {

@@ -1,21 +1,18 @@
 //! Who may talk to the console. Sandboxes never get this far: their proxy refuses its port.
 
 use std::net::SocketAddr;
-use std::{fmt, fs, io};
+use std::{fmt, fs};
 
 use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN};
-use ring::rand::{SecureRandom, SystemRandom};
 use sha2::{Digest, Sha256};
 
 /// The secret of one launch. It travels in a header: a cookie would be sent to every other port of the loopback too.
 pub struct Token(String);
 
 impl Token {
-    pub fn new() -> io::Result<Self> {
-        let mut bytes = [0; 24];
-        SystemRandom::new().fill(&mut bytes).map_err(|_| io::Error::other("the system gave no random bytes"))?;
-        Ok(Self(hex::encode(bytes)))
+    pub fn new() -> Self {
+        Self(toprope_gate::random_hex::<24>())
     }
 
     pub fn is_in(&self, headers: &HeaderMap) -> bool {

@@ -38,7 +38,7 @@ pub fn main(args: Args) -> Outcome {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, args.port.unwrap_or(0))).map_err(|error| {
         Failure::Invalid(format!("cannot listen on that port: {error}; choose another with --port"))
     })?;
-    let (address, token) = (listener.local_addr()?, Token::new()?);
+    let (address, token) = (listener.local_addr()?, Token::new());
     let attendant = Attendant::serving(&state, args.patience.wait(), address.port())?;
     // A browser sends the fragment nowhere.
     let link = format!("http://{address}/#{token}");

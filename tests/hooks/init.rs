@@ -92,6 +92,25 @@ fn it_offers_what_the_project_names() {
 }
 
 #[test]
+fn a_policy_keeps_the_form_that_it_was_saved_in() {
+    let (world, theirs) = (project(), "\u{feff}# Ours.\r\nmode = 'auto'\r\n");
+    world.write("toprope.toml", theirs);
+    init(&world, &["claude", "--yes"]);
+    let policy = world.read("toprope.toml");
+    assert!(policy.starts_with(theirs) && policy.contains("host_ports = [5433]\r\n"), "{policy:?}");
+}
+
+#[test]
+fn a_sandbox_that_hides_its_mark_changes_no_hooks_and_is_shown_no_empty_log() {
+    let world = project();
+    for command in ["init claude", "log"] {
+        world.write("try", format!("env -u TOPROPE_SANDBOX toprope {command}"));
+        world.jailed(&[], "sh try").finish().exits(2).says(&["inside", "sandbox"]);
+        world.host("sh try");
+    }
+}
+
+#[test]
 fn a_person_chooses_and_trust_reaches_nothing_unread() {
     let world = project();
     world.write("toprope.toml", "mode = 'bypass'\n");

@@ -56,7 +56,7 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     /// The checkpoints in a file that has one a line.
-    pub fn read_all(path: &Path) -> Result<Vec<(Place, Self)>, Error> {
+    pub(crate) fn read_all(path: &Path) -> Result<Vec<(Place, Self)>, Error> {
         let text = fs::read_to_string(path).map_err(Error::at(path))?;
         let lines = text.trim_start_matches('\u{feff}').lines().zip(1..).filter(|(text, _)| !text.trim().is_empty());
         let parse = |(text, line)| {
@@ -101,7 +101,7 @@ impl Checkpoint {
 
 impl Log {
     /// Where the log keeps its checkpoints.
-    pub fn checkpoints_path(&self) -> PathBuf {
+    pub(crate) fn checkpoints_path(&self) -> PathBuf {
         self.dir.join("checkpoints")
     }
 
@@ -139,6 +139,52 @@ impl Log {
         keep().map_err(Error::at(&path))?;
         Ok(Ok(checkpoint))
     }
+}
+
+impl Log {
+    /// The log's own checkpoints and those in `files`, or what is wrong with one. With `signer`, all must be by that key.
+    pub fn checkpoints(
+        &self,
+        files: &[PathBuf],
+        signer: Option<&str>,
+    ) -> Result<Result<Vec<Checkpoint>, String>, Error> {
+        let own = self.checkpoints_path();
+        let kept = own.try_exists().map_err(Error::at(&own))?.then(|| Checkpoint::read_all(&own)).transpose();
+        let (mut found, start) = match kept.and_then(|kept| Ok((kept.unwrap_or_default(), self.start()?))) {
+            Err(error @ Error::NotACheckpoint(_)) => return Ok(Err(error.to_string())),
+            other => other?,
+        };
+        let pruned = start.as_ref().map_or(0, |(_, start)| start.seq);
+        found.extend(start);
+        for file in files {
+            match Checkpoint::read_all(file)? {
+                none if none.is_empty() => return Err(Error::NoCheckpoint(file.clone())),
+                // Or pruning would be a way around a checkpoint that is kept elsewhere.
+                old if old.iter().all(|(_, checkpoint)| checkpoint.seq < pruned) => {
+                    return Ok(Err(format!("all that {} signs was pruned, so it vouches for nothing", file.display())));
+                }
+                some => found.extend(some),
+            }
+        }
+        if signer.is_some() && found.is_empty() {
+            return Ok(Err("it has no checkpoint by that signer".into()));
+        }
+        let checked = found.into_iter().map(|(place, checkpoint)| {
+            if !checkpoint.is_intact() {
+                Err(format!("{place}: this checkpoint was edited"))
+            } else if is_another_key(signer, &checkpoint.signer) {
+                Err(format!("{place}: this checkpoint was signed by another key"))
+            } else {
+                Ok(checkpoint)
+            }
+        });
+        Ok(checked.collect())
+    }
+}
+
+/// Whether a public key was wanted, as a person typed it, and `signer` is not that one.
+pub fn is_another_key(wanted: Option<&str>, signer: &str) -> bool {
+    wanted.is_some_and(|wanted| !wanted.trim().eq_ignore_ascii_case(signer))
 }
 
 /// Writes a private file whole or not at all. Call it only under a lock.

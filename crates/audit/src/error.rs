@@ -15,6 +15,8 @@ pub enum Error {
     Unreadable(Place),
     #[error("{0} is not a checkpoint that this version can read")]
     NotACheckpoint(Place),
+    #[error("{} has no checkpoint", .0.display())]
+    NoCheckpoint(PathBuf),
     #[error("{0:?} is not an Ed25519 key in PKCS #8 DER form")]
     NotAKey(PathBuf),
     #[error("{0:?} does not begin with the manifest of a bundle that this version can read")]

@@ -20,7 +20,7 @@ mod retention;
 mod verify;
 
 pub use bundle::Manifest;
-pub use checkpoint::{Checkpoint, Key};
+pub use checkpoint::{Checkpoint, Key, is_another_key};
 pub use cursor::{Cursor, Mark};
 pub use error::Error;
 pub use log::Log;

@@ -42,7 +42,7 @@ impl Log {
     }
 
     /// The last record that was pruned, if any was.
-    pub fn start(&self) -> Result<Option<(Place, Checkpoint)>, Error> {
+    pub(crate) fn start(&self) -> Result<Option<(Place, Checkpoint)>, Error> {
         let file = self.start_path();
         if !file.try_exists().map_err(Error::at(&file))? {
             return Ok(None);

@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use toprope_policy::access::{Exchange, Header, Objection};
 use toprope_policy::origin::{Origin, OriginGrant};
 
 /// A run's network. A run without one has no `Access`.
@@ -35,19 +36,19 @@ pub trait Warden: Send + Sync {
     fn admit(&self, origin: &Origin) -> Result<Pass, Denial>;
 
     /// Whether `review` needs this request's body, which is then refused if it is over 1 MiB. Must not block.
-    fn needs_body(&self, request: &Request) -> bool;
+    fn needs_body(&self, request: &Exchange) -> bool;
 
     /// Whether `review` needs the first 64 KiB or more of this request's body. Must not block.
-    fn needs_start(&self, request: &Request) -> bool;
+    fn needs_start(&self, request: &Exchange) -> bool;
 
     /// Asked in place of `review` for a request in plain HTTP to an origin whose pass is not `opened`. Must not block.
-    fn screen(&self, request: &Request) -> Result<(), Denial>;
+    fn screen(&self, request: &Exchange) -> Result<(), Denial>;
 
     /// The secrets that no header or body may carry to this origin.
     fn lookout(&self, origin: &Origin) -> toprope_secrets::Lookout;
 
     /// Asked for each request to an origin whose pass is `opened`.
-    fn review(&self, request: &Request) -> Result<Terms, Denial>;
+    fn review(&self, request: &Exchange) -> Result<Terms, Denial>;
 
     /// Hears of each connection as it happens. If this fails, the connection is not made.
     fn record(&self, event: &Event) -> Result<(), Denial>;
@@ -71,6 +72,12 @@ pub struct Denial {
     pub remedy: Option<String>,
 }
 
+impl From<Objection> for Denial {
+    fn from(Objection { rule, reason, remedy, .. }: Objection) -> Self {
+        Self { rule, reason, remedy }
+    }
+}
+
 impl Denial {
     pub fn carries_secret() -> Self {
         Self { rule: "hard:secret".into(), reason: "the request carries one of your secrets".into(), remedy: None }
@@ -79,17 +86,6 @@ impl Denial {
     pub(crate) fn new(rule: impl Display, reason: impl Display, remedy: impl Display) -> Self {
         Self { rule: rule.to_string(), reason: reason.to_string(), remedy: Some(remedy.to_string()) }
     }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Request<'a> {
-    pub origin: &'a Origin,
-    pub method: &'a str,
-    /// As it will be sent. One with a `.` or `..` segment, however it is encoded, was refused already.
-    pub path: &'a str,
-    pub query: Option<&'a str>,
-    /// Present in `review` if `needs_body` or `needs_start` said so.
-    pub body: Option<&'a [u8]>,
 }
 
 /// The conditions on one allowed request.
@@ -113,16 +109,6 @@ pub struct Secret {
     pub placeholder: String,
     pub value: String,
     pub header: Header,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Header {
-    /// `Authorization: Bearer VALUE`
-    Bearer,
-    /// `Authorization: Basic base64(user:VALUE)`
-    Basic { user: String },
-    /// `NAME: VALUE`
-    Named(String),
 }
 
 /// Something that happened to a connection.

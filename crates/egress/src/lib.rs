@@ -14,7 +14,7 @@ pub mod trust;
 mod tunnel;
 mod upstream;
 
-pub use access::{Access, Denial, Event, Header, Pass, Request, Secret, Stage, Terms, Warden};
+pub use access::{Access, Denial, Event, Pass, Secret, Stage, Terms, Warden};
 pub use address::parse_host;
 pub use http::Poster;
 pub use proxy::{Destination, Line, Proxy, Setup};

@@ -1,16 +1,16 @@
-//! Reads small files that others may have prepared.
+//! Small files: reading those that others may have prepared, and making room for our own.
 
-use std::fs::Metadata;
+use std::fs::{DirBuilder, File, Metadata, TryLockError};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
 /// The largest policy file, in bytes.
-pub const LIMIT: u64 = 4 << 20;
+pub const LIMIT: usize = 4 << 20;
 
 /// The content of a regular file. A pipe or a device in its place is an error, and never a wait.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
-    toprope_git::file::read(path, LIMIT as usize)
+    toprope_git::file::read(path, LIMIT)
 }
 
 /// The text of a regular file of at most 4 MiB.
@@ -18,15 +18,34 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     read(path).and_then(text)
 }
 
-pub fn bounded(input: impl Read) -> io::Result<Vec<u8>> {
+/// The text of a stream, which may have at most `limit` bytes, a whole number of MiB.
+pub fn read_stream(input: impl Read, limit: usize) -> io::Result<String> {
     let mut content = Vec::with_capacity(4096);
-    if input.take(LIMIT + 1).read_to_end(&mut content)? as u64 > LIMIT {
-        return Err(io::Error::other("it is larger than 4 MiB"));
+    if input.take(limit as u64 + 1).read_to_end(&mut content)? > limit {
+        return Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)));
     }
-    Ok(content)
+    text(content)
 }
 
-pub fn text(content: Vec<u8>) -> io::Result<String> {
+/// `None` in place of the error that says that there is no such file.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Makes a directory, and any above it, for the user alone.
+pub fn private_dir(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
+/// Whether the file's maker still has it locked. Those who look share their lock, so they never take each other for it.
+pub fn is_locked(file: &File) -> bool {
+    matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
+}
+
+fn text(content: Vec<u8>) -> io::Result<String> {
     String::from_utf8(content).map_err(|_| io::Error::other("it is not UTF-8 text; save it as UTF-8"))
 }
 

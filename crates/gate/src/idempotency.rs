@@ -3,17 +3,17 @@
 //! An attempt holds its key's lock from before it is judged until its outcome is stored, and stores that it has begun
 //! before it acts. So whoever gets the lock and finds a beginning with no outcome knows that an attempt was cut off.
 
-use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use toprope_audit::Timestamp;
 use toprope_policy::request::{Attempt, InvalidRequest};
 use toprope_policy::{Action, Request};
 
+use crate::files::private_dir;
+use crate::ids::digest;
 use crate::store::Stored;
 use crate::tools::Output;
 use crate::{Error, Gate, Refusal};
@@ -46,10 +46,6 @@ pub(crate) struct Key {
     earlier: Option<Begun>,
 }
 
-fn digest(value: impl std::fmt::Debug) -> String {
-    hex::encode(Sha256::digest(format!("{value:?}")))
-}
-
 impl Key {
     /// Takes the request's key, waiting for any attempt that is under way, and tells the request what is known of it.
     pub fn take(gate: &Gate, request: &mut Request) -> Result<Option<Self>, Refusal> {
@@ -61,9 +57,9 @@ impl Key {
             return Err(InvalidRequest("an idempotency key has 1 to 256 bytes".into()).into());
         }
         let all = gate.policy.dirs().state.join("keys");
-        let dir = all.join(digest((gate.policy.workspace().to_string_lossy(), key)));
+        let dir = all.join(digest(format!("{:?}", (gate.policy.workspace().to_string_lossy(), key))));
         forget_old(&all);
-        let lock = DirBuilder::new().recursive(true).mode(0o700).create(&dir).and_then(|()| File::open(&dir));
+        let lock = private_dir(&dir).and_then(|()| File::open(&dir));
         let lock = lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(Error::io("lock", &dir))?;
         let own = Self { earlier: Entry::load(&dir)?.attempt, request: gate.identity(request), dir, lock };
         match &own.earlier {
@@ -122,7 +118,7 @@ impl Gate {
             _ => request.summary(),
         };
         let payload = request.payload.as_ref().map(ToString::to_string);
-        digest((what, self.directory(request).to_string_lossy(), request.urls(), payload))
+        digest(format!("{:?}", (what, self.directory(request).to_string_lossy(), request.urls(), payload)))
     }
 }
 

@@ -51,6 +51,13 @@ impl Default for Options {
     }
 }
 
+impl Options {
+    /// The defaults, in this workspace if one is named.
+    pub fn at(workspace: impl Into<Option<PathBuf>>) -> Self {
+        Self { workspace: workspace.into(), ..Self::default() }
+    }
+}
+
 /// The directories of the user whom this process runs for.
 pub fn user_dirs() -> Result<UserDirs, Error> {
     let home = resolve(&env::home_dir().filter(|home| home.is_absolute()).ok_or(Error::NoHome)?, None, true).path;
@@ -85,9 +92,7 @@ impl Sources {
 
     /// The text of a file that need not exist. A link that leads nowhere is an error, so no rule is lost unseen.
     fn optional(&mut self, path: &Path) -> Result<Option<String>, Error> {
-        self.watch(path)?
-            .then(|| files::read(path).and_then(files::text).map_err(Error::io("read the policy", path)))
-            .transpose()
+        self.watch(path)?.then(|| files::read_text(path).map_err(Error::io("read the policy", path))).transpose()
     }
 }
 
@@ -190,7 +195,9 @@ impl Setup {
 /// The text of the policy that the options name, if it comes through a pipe and so can be read only once.
 pub(crate) fn piped_policy(options: &Options) -> Result<Option<String>, Error> {
     let read = |path: &PathBuf| {
-        File::open(path).and_then(files::bounded).and_then(files::text).map_err(Error::io("read the policy", path))
+        File::open(path)
+            .and_then(|pipe| files::read_stream(pipe, files::LIMIT))
+            .map_err(Error::io("read the policy", path))
     };
     options.policy.as_ref().filter(|path| !path.is_file()).map(read).transpose()
 }

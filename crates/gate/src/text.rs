@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use toprope_secrets::redact;
+
 /// `text` with each character that a terminal would act on, or would not show, written as an escape.
 pub fn escaped(text: &str) -> Cow<'_, str> {
     let hidden = |c: char| {
@@ -21,4 +23,16 @@ pub fn escaped(text: &str) -> Cow<'_, str> {
         }
     }
     shown.into()
+}
+
+/// Text without its secrets, and short enough to read and to store.
+pub(crate) fn excerpt(text: &str) -> String {
+    const BYTES: usize = 2000;
+    const LINES: usize = 20;
+    let text = redact(text);
+    let end = text.match_indices('\n').nth(LINES - 1).map_or(BYTES, |(at, _)| at.min(BYTES));
+    match text.split_at(text.floor_char_boundary(end)) {
+        (all, "") => all.to_owned(),
+        (head, rest) => format!("{head} … ({} more bytes)", rest.len()),
+    }
 }

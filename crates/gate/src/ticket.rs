@@ -9,8 +9,8 @@ use toprope_policy::grant::Grant;
 use toprope_policy::tool::Tool;
 use toprope_policy::{Action, Boundary, Decision, Mode, Request};
 
-use crate::authorize::record;
 use crate::files::Stamp;
+use crate::records::{Decided, fields};
 use crate::{Gate, Refusal};
 
 /// A process to start.
@@ -147,15 +147,8 @@ impl Gate {
             }
         };
         let refusal = Refusal::Void(why);
-        record(
-            &log,
-            &self.policy_hash,
-            &call,
-            &request,
-            &now,
-            &self.directory(&request).to_string_lossy(),
-            Err(&refusal),
-        )?;
+        let decided = Decided { call: &call, request: &request, decision: &now, outcome: Err(&refusal) };
+        decided.record(&log, &self.directory(&request), fields([self.policy_hash.field()]))?;
         Err(refusal)
     }
 }

@@ -151,11 +151,7 @@ impl Gate {
         }
         let first = recorded.report["toolCallId"].as_str().unwrap_or_default();
         let reason = format!("the call {first} had this idempotency key, so its result is given and nothing runs");
-        let replay = Decision {
-            verdict: Verdict::Allow,
-            rule: "idempotency".into(),
-            ..Decision::invalid(decision.mode, reason)
-        };
+        let replay = Decision::fixed(Verdict::Allow, "idempotency", decision.mode, reason);
         self.record_only(request, &replay, None)?;
         Ok(Output { replayed: true, ..recorded })
     }

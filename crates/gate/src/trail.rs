@@ -1,14 +1,14 @@
-//! What a `permission` record says of a decision's circumstances, and when it must reach the disk.
+//! What a record says of a decision's circumstances and of a run's changes, in brief.
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use toprope_audit::{Fields, Log, Permission, Record};
+use toprope_audit::Fields;
 use toprope_journal::Summary;
 use toprope_policy::{Boundary, Decision, EffectKind, Layer};
 
-use crate::approval::excerpt;
+use crate::Gate;
+use crate::text::excerpt;
 use crate::ticket::Target;
-use crate::{Error, Gate};
 
 /// Items of one list, past which a record only counts them.
 const MOST_LISTED: usize = 200;
@@ -30,8 +30,9 @@ impl PolicyHash {
         self.0.update(text);
     }
 
-    pub fn to_json(&self) -> Value {
-        hex::encode(self.0.clone().finalize()).into()
+    /// The field of a record that holds it.
+    pub fn field(&self) -> (&'static str, Value) {
+        ("policyHash", hex::encode(self.0.clone().finalize()).into())
     }
 }
 
@@ -42,7 +43,7 @@ impl Gate {
         let otherwise = if self.policy.is_gateways() { "gateway" } else { "none" };
         let boundary = decision.boundary();
         let fields = [
-            ("policyHash", self.policy_hash.to_json()),
+            self.policy_hash.field(),
             ("workspace", json!(self.policy.workspace().to_string_lossy())),
             ("effects", effects.map(|effect| json!({"kind": effect.kind, "target": effect.target})).collect()),
             ("grant", json!(target.and(decision.grant.as_ref()))),
@@ -51,12 +52,6 @@ impl Gate {
         ];
         fields.into_iter().filter_map(|(key, value)| Some((key.to_owned(), brief(value)?))).collect()
     }
-}
-
-/// The further fields for something that toprope is about to do itself, and whose outcome it will record.
-pub(crate) fn own_action<const N: usize>(fields: [(&str, Value); N]) -> Fields {
-    let own = [("boundary", json!("toprope")), ("pid", json!(std::process::id()))];
-    fields.into_iter().chain(own).map(|(key, value)| (key.to_owned(), value)).collect()
 }
 
 /// What a lasting approval would save. The policy offers nothing that holds a secret.
@@ -86,13 +81,4 @@ fn brief(value: Value) -> Option<Value> {
         }
         other => Some(other),
     }
-}
-
-/// Writes the record. That of an approval, or of leave to act elsewhere, will also outlast a power cut.
-pub(crate) fn write(log: &Log, permission: Permission, decision: &Decision) -> Result<(), Error> {
-    let is_external = decision.effects.iter().any(|effect| effect.kind == EffectKind::External);
-    let must_last = permission.decision == "allow" && (is_external || permission.extra.contains_key("approver"));
-    let record = Record::Permission(permission);
-    if must_last { log.append_synced(&record) } else { log.append(&record) }?;
-    Ok(())
 }

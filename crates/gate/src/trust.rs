@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use toprope_git::Repository;
 use toprope_policy::{POLICY_NAMESPACE, Policy, signed_text};
 
-use crate::approval::{outside_sandbox, record_by_person};
+use crate::approval::outside_sandbox;
+use crate::ids::digest;
+use crate::records::record_by_person;
 use crate::setup::Sources;
 use crate::store::Stored;
 use crate::{Error, Gate, files};
@@ -55,10 +56,6 @@ impl<'a> Family<'a> {
     }
 }
 
-fn digest(text: &str) -> String {
-    hex::encode(Sha256::digest(text))
-}
-
 /// Whether the project's policy may loosen the layers above it, which `policy` holds.
 pub(crate) fn holds(policy: &mut Policy, text: &str, sources: &mut Sources) -> Result<bool, Error> {
     let (workspace, state) = (policy.workspace().to_owned(), &policy.dirs().state);
@@ -73,7 +70,7 @@ pub(crate) fn holds(policy: &mut Policy, text: &str, sources: &mut Sources) -> R
         return Ok(false);
     }
     // A sandbox can write anything there, which must not stop every later run.
-    let signature = files::read(&path).and_then(files::text).unwrap_or_default();
+    let signature = files::read_text(&path).unwrap_or_default();
     Ok(policy.signer_of(&workspace.join(PROJECT_FILE), text, &signature).is_some())
 }
 

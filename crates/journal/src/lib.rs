@@ -22,7 +22,7 @@ mod store;
 mod tree;
 mod undo;
 
-pub use diff::{Diff, Difference, Status};
+pub use diff::{Diff, Difference, Status, hunks};
 pub use error::{Error, Result};
 pub use history::History;
 pub use journal::{Journal, Run, Selector};

@@ -182,11 +182,6 @@ impl Recorder {
         }
     }
 
-    /// Whether the run has begun to change things, so that heartbeats matter.
-    pub fn has_begun(&self) -> bool {
-        self.log.is_some()
-    }
-
     /// Ends the record once the run's processes are gone. It reads only what is on disk, so the supervisor calls it
     /// on its own copy. `external` names what the run did that undo cannot reach, such as a push.
     pub fn seal(&mut self, external: Vec<String>) -> Result<Summary> {

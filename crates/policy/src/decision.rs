@@ -189,19 +189,23 @@ impl Decision {
 
     /// The denial of something that could not be judged.
     pub fn invalid(mode: Mode, reason: String) -> Self {
-        let (actor, effects, approvals, ignored) = Default::default();
-        let (verdict, rule) = (Verdict::Deny, "invalid".into());
+        Self::fixed(Verdict::Deny, "invalid", mode, reason)
+    }
+
+    /// A decision that rests on no judgement of effects, and grants nothing.
+    pub fn fixed(verdict: Verdict, rule: &str, mode: Mode, reason: String) -> Self {
+        let (source, remedy, actor, effects, approvals, grant, ignored) = Default::default();
         Self {
             verdict,
-            rule,
-            source: None,
+            rule: rule.to_owned().into(),
+            source,
             reason,
-            remedy: None,
+            remedy,
             mode,
             actor,
             effects,
             approvals,
-            grant: None,
+            grant,
             ignored,
         }
     }

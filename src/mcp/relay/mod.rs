@@ -123,8 +123,8 @@ impl Relay {
                 next_tick = now + TICK;
             }
             // Many servers drop what they were doing when their input ends, so it stays open until they have answered.
-            let is_owed = || self.pending.values().any(|pending| !LASTING.contains(&&*pending.method));
-            if self.has_ended && !self.client.is_asking() && !(is_owed() && self.owed.is_empty()) {
+
+            if self.has_ended && !self.client.is_asking() && !(self.is_owed() && self.owed.is_empty()) {
                 match &mut self.upstream {
                     Upstream::Local(local) if now - *quiet_since.get_or_insert(now) < GRACE => local.close(),
                     _ => break false,
@@ -140,13 +140,18 @@ impl Relay {
         self.close(server_ended)
     }
 
+    /// Whether the server owes an answer that it could give now.
+    fn is_owed(&self) -> bool {
+        self.pending.values().any(|pending| !LASTING.contains(&&*pending.method))
+    }
+
     fn close(mut self, server_ended: bool) -> u8 {
         let end = if let Upstream::Local(local) = &mut self.upstream { Some(local.end()) } else { None };
         let end = end.filter(|_| server_ended);
         let why = end.as_ref().map_or("was shut down", |End { why, .. }| why);
         let why = format!("the server {} {why}", self.guard.name());
-        let is_owed = self.pending.values().any(|pending| !LASTING.contains(&&*pending.method));
-        let status = end.map_or(0, |end| if end.status == 0 && is_owed { 1 } else { end.status });
+
+        let status = end.map_or(0, |end| if end.status == 0 && self.is_owed() { 1 } else { end.status });
         if status != 0 {
             say(&why);
         }

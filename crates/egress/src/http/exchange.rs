@@ -10,6 +10,7 @@ use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::TokioIo;
+use toprope_policy::access;
 use toprope_policy::origin::Origin;
 
 use super::body::{self, Body, Failure, Filtered, Unpacker};
@@ -245,8 +246,8 @@ impl Exchange {
     }
 }
 
-fn question<'a>(origin: &'a Origin, method: &'a str, uri: &'a Uri, body: Option<&'a Bytes>) -> crate::Request<'a> {
-    crate::Request { origin, method, path: uri.path(), query: uri.query(), body: body.map(|body| &body[..]) }
+fn question<'a>(origin: &'a Origin, method: &'a str, uri: &'a Uri, body: Option<&'a Bytes>) -> access::Exchange<'a> {
+    access::Exchange { origin, method, path: uri.path(), query: uri.query(), body: body.map(|body| &body[..]) }
 }
 
 /// Whether no server could take the path for one outside the directory that it starts with.

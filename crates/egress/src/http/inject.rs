@@ -4,8 +4,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
+use toprope_policy::access::Header;
 
-use crate::{Denial, Header, Secret};
+use crate::{Denial, Secret};
 
 /// Returns whether the secret went in. A client's own credentials are left as they are.
 pub fn inject(secret: &Secret, headers: &mut HeaderMap) -> Result<bool, Denial> {

@@ -3,9 +3,9 @@
 //! The two sides meet in a directory of the state, which no sandbox can reach. Each side keeps its file locked, so the
 //! kernel says when it has died. An answer renames the question's file and giving up removes it, so only one can happen.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{self, Instant};
@@ -14,22 +14,16 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use toprope_audit::Timestamp;
 
-use super::{Answer, Approver, Duration, Pending, Question, fresh_id, outside_sandbox, person};
+use super::{Answer, Approver, Pending, Question, outside_sandbox, person};
 use crate::Error;
+use crate::files::{is_locked, private_dir};
+use crate::ids::fresh_id;
 
 /// The number is the version of the files in it.
 const DIRECTORY: &str = "console-1";
 const ATTENDANT: &str = "attendant";
 const QUESTION: &str = "question";
 const DRAFT: &str = "draft";
-/// Each answer, under the extension that it gives to the question's file.
-const ANSWERS: [(&str, Answer); 5] = [
-    ("once", Answer::Allow(Duration::Once)),
-    ("session", Answer::Allow(Duration::Session)),
-    ("always", Answer::Allow(Duration::Always)),
-    ("deny", Answer::Deny),
-    ("cancel", Answer::Cancel),
-];
 const GLANCE: time::Duration = time::Duration::from_millis(40);
 
 /// A file that counts only while its maker lives.
@@ -49,9 +43,9 @@ impl Notice {
         Ok(Self { path, _locked: file })
     }
 
-    /// The file, if its maker lives. Those who look share their lock, so they never take each other for the maker.
+    /// The file, if its maker lives.
     fn open(path: &Path) -> Option<File> {
-        File::open(path).ok().filter(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        File::open(path).ok().filter(is_locked)
     }
 
     fn paths(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -118,7 +112,8 @@ impl Console {
             std::thread::sleep(GLANCE.min(left));
         }
         let _ = fs::remove_file(&notice.path);
-        let given = ANSWERS.into_iter().find(|(name, _)| fs::remove_file(notice.path.with_extension(name)).is_ok());
+        let given =
+            Answer::WORDS.into_iter().find(|(name, _)| fs::remove_file(notice.path.with_extension(name)).is_ok());
         given.map_or(Answer::Missed, |(_, answer)| answer)
     }
 }
@@ -162,7 +157,7 @@ impl Attendant {
     fn announce(state: &Path, presence: Presence) -> Result<Self, Error> {
         outside_sandbox()?;
         let directory = state.join(DIRECTORY);
-        DirBuilder::new().recursive(true).mode(0o700).create(&directory).map_err(Error::io("create", &directory))?;
+        private_dir(&directory).map_err(Error::io("create", &directory))?;
         let is_left_over = |path: &PathBuf| path.extension() != Some(DRAFT.as_ref()) && Notice::open(path).is_none();
         Notice::paths(&directory).filter(is_left_over).for_each(|path| drop(fs::remove_file(path)));
         let presence = Notice::post(&directory, &fresh_id(), ATTENDANT, &presence);
@@ -195,7 +190,7 @@ pub fn answer_waiting(state: &Path, id: &str, answer: Answer) -> Result<Option<P
     if let Answer::Allow(duration) = answer {
         request.question.offers(duration)?;
     }
-    let name = ANSWERS.into_iter().find(|(_, own)| *own == answer).map_or("cancel", |(name, _)| name);
+    let name = Answer::WORDS.into_iter().find(|(_, own)| *own == answer).map_or("cancel", |(name, _)| name);
     let path = state.join(DIRECTORY).join(&request.id);
     Ok(fs::rename(path.with_extension(QUESTION), path.with_extension(name)).ok().map(|()| request))
 }

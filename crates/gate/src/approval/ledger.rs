@@ -9,9 +9,11 @@ use toprope_audit::Timestamp;
 use toprope_policy::permit::{Held, Operation, Permit, Session};
 use toprope_policy::{Policy, Request};
 
-use super::{Duration, Question, fresh_id, outside_sandbox, record_by_person};
+use super::{Duration, Question, outside_sandbox};
 use crate::Error;
 use crate::hooked::bound_session;
+use crate::ids::fresh_id;
+use crate::records::record_by_person;
 use crate::store::Stored;
 use crate::trust::Family;
 

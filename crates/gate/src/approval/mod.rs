@@ -9,11 +9,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-use toprope_audit::{Call, Fields, Log, Permission, Record, Timestamp};
 use toprope_policy::permit::Permit;
 use toprope_policy::{Approval, Boundary, Decision, Request};
-use toprope_secrets::redact;
 
 pub(crate) use console::is_console_port;
 pub use console::{Attendant, Console, Waiting, answer_waiting, waiting};
@@ -24,6 +21,8 @@ pub use pending::{Pending, approve, deny, pending};
 pub use terminal::Terminal;
 
 use crate::Error;
+use crate::ids::digest;
+use crate::text::excerpt;
 
 /// How long an approval lasts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,6 +30,12 @@ pub enum Duration {
     Once,
     Session,
     Always,
+}
+
+impl Duration {
+    pub const fn word(self) -> &'static str {
+        ["once", "session", "always"][self as usize]
+    }
 }
 
 /// A person's answer.
@@ -42,6 +47,17 @@ pub enum Answer {
     Cancel,
     /// Nobody answered in time. Nothing runs, and the request is left for `toprope approve`.
     Missed,
+}
+
+impl Answer {
+    /// Those that a person can give. A word is typed at the terminal, and is a file's extension for the console.
+    const WORDS: [(&str, Self); 5] = [
+        (Duration::Once.word(), Self::Allow(Duration::Once)),
+        (Duration::Session.word(), Self::Allow(Duration::Session)),
+        (Duration::Always.word(), Self::Allow(Duration::Always)),
+        ("deny", Self::Deny),
+        ("cancel", Self::Cancel),
+    ];
 }
 
 /// Somebody who can be asked.
@@ -132,6 +148,11 @@ impl Question {
         }
     }
 
+    /// The durations that it offers, the shortest first.
+    pub fn durations(&self) -> impl Iterator<Item = Duration> {
+        [Duration::Once, Duration::Session, Duration::Always].into_iter().filter(|own| self.offers(*own).is_ok())
+    }
+
     /// The question as lines for a terminal, already escaped.
     pub fn lines(&self) -> Vec<String> {
         let who = self.actor.as_deref().map_or("An unnamed agent".into(), excerpt);
@@ -157,18 +178,6 @@ impl Question {
     }
 }
 
-/// Text without its secrets, and short enough to read and to store.
-pub(crate) fn excerpt(text: &str) -> String {
-    const BYTES: usize = 2000;
-    const LINES: usize = 20;
-    let text = redact(text);
-    let end = text.match_indices('\n').nth(LINES - 1).map_or(BYTES, |(at, _)| at.min(BYTES));
-    match text.split_at(text.floor_char_boundary(end)) {
-        (all, "") => all.to_owned(),
-        (head, rest) => format!("{head} … ({} more bytes)", rest.len()),
-    }
-}
-
 /// A digest of all that an approval is for. A retry has another call id and may give another reason.
 pub(crate) fn fingerprint(request: &Request, cwd: &Path, decision: &Decision) -> String {
     let mut request = request.clone();
@@ -178,13 +187,7 @@ pub(crate) fn fingerprint(request: &Request, cwd: &Path, decision: &Decision) ->
     let Decision { effects, approvals, grant, .. } = decision;
     let effects: Vec<_> = effects.iter().map(|effect| (effect.kind, &effect.target)).collect();
     let consequences: Vec<_> = approvals.iter().map(|approval| &approval.consequence).collect();
-    hex::encode(Sha256::digest(format!("{:?}", (request, cwd, effects, consequences, grant))))
-}
-
-/// A short identifier that cannot be guessed ahead.
-pub(crate) fn fresh_id() -> String {
-    use std::hash::BuildHasher;
-    format!("{:010x}", std::hash::RandomState::new().hash_one(std::time::SystemTime::now()) >> 24)
+    digest(format!("{:?}", (request, cwd, effects, consequences, grant)))
 }
 
 /// The account that this process runs as.
@@ -196,38 +199,4 @@ pub(crate) fn person() -> String {
 /// Gives a clear message inside a sandbox. What keeps a sandbox from approving is that it cannot reach the state.
 pub(crate) fn outside_sandbox() -> Result<(), Error> {
     if std::env::var_os("TOPROPE_SANDBOX").is_some() { Err(Error::InSandbox) } else { Ok(()) }
-}
-
-/// Records something that a person did to toprope itself.
-pub fn record_by_person(
-    state: &Path,
-    tool: &str,
-    session: Option<&str>,
-    allowed: bool,
-    reason: String,
-) -> Result<(), Error> {
-    record_by_person_with(state, tool, session, allowed, reason, Fields::new())
-}
-
-/// The same, with further fields.
-pub fn record_by_person_with(
-    state: &Path,
-    tool: &str,
-    session: Option<&str>,
-    allowed: bool,
-    reason: String,
-    mut extra: Fields,
-) -> Result<(), Error> {
-    let id = fresh_id();
-    let call = Call {
-        session_id: session.unwrap_or(&id).to_owned(),
-        turn_id: id.clone(),
-        tool_call_id: id,
-        tool_name: tool.to_owned(),
-    };
-    let decision = if allowed { "allow" } else { "deny" }.to_owned();
-    extra.insert("approver".to_owned(), person().into());
-    let record = Permission { call, mode: "ask".into(), decision, reason, created_at: Timestamp::now(), extra };
-    Log::open(state)?.append_synced(&Record::Permission(record))?;
-    Ok(())
 }

@@ -7,8 +7,10 @@ use serde_json::json;
 use toprope_audit::Timestamp;
 
 use super::ledger::{HOUR, is_within};
-use super::{Duration, Ledger, Question, fresh_id, outside_sandbox, person, record_by_person, record_by_person_with};
+use super::{Duration, Ledger, Question, outside_sandbox, person};
 use crate::Error;
+use crate::ids::fresh_id;
+use crate::records::{fields, record_by_person, record_by_person_with};
 use crate::store::Stored;
 
 /// Beyond this many, the oldest is dropped.
@@ -59,7 +61,7 @@ pub fn pending(state: &Path) -> Result<Vec<Pending>, Error> {
 pub fn approve(state: &Path, id: &str, duration: Duration) -> Result<Pending, Error> {
     answer(state, id, |question| {
         question.offers(duration)?;
-        let reason = format!("approved {id} ({}): {}", format!("{duration:?}").to_lowercase(), question.request);
+        let reason = format!("approved {id} ({}): {}", duration.word(), question.request);
         record_by_person(state, "toprope.approve", question.session.as_deref(), true, reason)?;
         Ledger::grant(state, question, duration, &person())
     })
@@ -70,12 +72,11 @@ pub fn deny(state: &Path, id: &str) -> Result<Pending, Error> {
     answer(state, id, |question| {
         // These keep `policy suggest` from proposing what was turned down.
         let permits: Vec<_> = question.approvals.iter().filter_map(|approval| approval.remember.as_ref()).collect();
-        let extra = [
+        let extra = fields([
             ("workspace", json!(question.workspace)),
             ("permits", json!(permits)),
             ("request", json!(question.request)),
-        ];
-        let extra = extra.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+        ]);
         let reason = format!("denied {id}: {}", question.request);
         record_by_person_with(state, "toprope.deny", question.session.as_deref(), false, reason, extra)
     })

@@ -12,15 +12,6 @@ use crate::escaped;
 
 const CTRL_C: u8 = 3;
 
-/// Each answer under its word, whose first letter is enough.
-const ANSWERS: [(&str, Answer); 5] = [
-    ("once", Answer::Allow(Duration::Once)),
-    ("session", Answer::Allow(Duration::Session)),
-    ("always", Answer::Allow(Duration::Always)),
-    ("deny", Answer::Deny),
-    ("cancel", Answer::Cancel),
-];
-
 /// The controlling terminal. Standard input is left to the command.
 pub struct Terminal(File);
 
@@ -58,8 +49,7 @@ impl Terminal {
         if !is_line_by_line(&self.0) {
             return Ok(Answer::Missed);
         }
-        let lasting = [("session", Duration::Session), ("always", Duration::Always)];
-        let lasting: Vec<_> = lasting.into_iter().filter(|(_, duration)| question.offers(*duration).is_ok()).collect();
+        let lasting: Vec<_> = question.durations().skip(1).map(|duration| (duration.word(), duration)).collect();
         let more: String = lasting.iter().map(|(word, _)| format!(", or `{host} {word}`")).collect();
         termios::tcflush(&self.0, termios::QueueSelector::IFlush)?;
         write!(
@@ -91,7 +81,7 @@ impl Terminal {
     fn converse(&mut self, question: &Question, is_open: &dyn Fn() -> bool) -> io::Result<Answer> {
         let is_offered =
             |answer: &Answer| !matches!(answer, Answer::Allow(duration) if question.offers(*duration).is_err());
-        let offered: Vec<_> = ANSWERS.into_iter().filter(|(_, answer)| is_offered(answer)).collect();
+        let offered: Vec<_> = Answer::WORDS.into_iter().filter(|(_, answer)| is_offered(answer)).collect();
         let choices: Vec<_> = offered.iter().map(|(word, _)| format!("[{}]{}", &word[..1], &word[1..])).collect();
 
         writeln!(self.0, "toprope: {}", question.lines().join("\n"))?;

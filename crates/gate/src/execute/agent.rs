@@ -20,8 +20,8 @@ use toprope_policy::{Action, Decision, Request, Verdict};
 use toprope_sandbox::{Fixture, visit};
 
 use super::{Execution, Joining, Report};
-use crate::approval::fresh_id;
-use crate::authorize::permission;
+use crate::ids::lone_call;
+use crate::records::Decided;
 use crate::{Authorized, Error, Gate, Refusal};
 
 pub type Variables = BTreeMap<OsString, OsString>;
@@ -82,16 +82,10 @@ impl Gate {
     fn authorize_agent(&self, agent: &Agent) -> Result<Authorized, Refusal> {
         // An administrator's lock on the network holds for the model too.
         self.recipe().open(|overrides| overrides.network.origins.extend(agent.origins.iter().cloned()))?;
-        let id = fresh_id();
+        let call = Call { turn_id: RunInfo::EVERY_TURN.into(), ..lone_call("agent") };
         let mut request = Request::from(Action::Argv(agent.argv.clone()));
         request.validate()?;
-        request.ids.call = Some(id.clone());
-        let call = Call {
-            session_id: id.clone(),
-            turn_id: RunInfo::EVERY_TURN.into(),
-            tool_call_id: id,
-            tool_name: "agent".into(),
-        };
+        request.ids.call = Some(call.tool_call_id.clone());
         let target = self.target(&request)?;
 
         // Where the mode denies unknown programs, the agent may still read.
@@ -109,16 +103,11 @@ impl Gate {
         let grant = self.policy.grant(&scope, None);
 
         let reason = "a person started the agent, and each of its calls is decided by itself".to_owned();
-        let decision = Decision {
-            verdict: Verdict::Allow,
-            rule: "agent".into(),
-            grant: Some(scope),
-            ..Decision::invalid(unknown.mode, reason)
-        };
+        let decision =
+            Decision { grant: Some(scope), ..Decision::fixed(Verdict::Allow, "agent", unknown.mode, reason) };
         let log = Log::open(&self.policy.dirs().state).map_err(Error::from)?;
-        let mut record = permission(&call, &request, &decision, &self.directory(&request).to_string_lossy(), Ok(None));
-        record.extra.extend(self.circumstances(&decision, Some(&target)));
-        crate::trail::write(&log, record, &decision)?;
+        let decided = Decided { call: &call, request: &request, decision: &decision, outcome: Ok(None) };
+        decided.record(&log, &self.directory(&request), self.circumstances(&decision, Some(&target)))?;
         Ok(Authorized {
             launch: target.map(|(launch, _)| launch),
             grant,

@@ -5,9 +5,8 @@ mod report;
 mod session;
 
 use std::os::fd::BorrowedFd;
-use std::time::Instant;
 
-use toprope_audit::{Call, Record, Status, Timestamp, Tool};
+use toprope_audit::{Call, Record};
 use toprope_journal::{Diff, Difference, Recorder};
 use toprope_policy::{EffectKind, Verdict};
 use toprope_sandbox::session::{Aftermath, News};
@@ -20,9 +19,10 @@ pub use report::{Ending, Report};
 pub use session::{IN_BACKGROUND, Joining, end_session, stop_background};
 
 use self::agent::Lodger;
-use crate::approval::excerpt;
 use crate::nested::Reception;
 use crate::network::Supply;
+use crate::records::Start;
+use crate::text::excerpt;
 use crate::{Authorized, Error, Gate, Launch, Refusal, Ticket};
 
 /// How a command is connected to its caller.
@@ -85,7 +85,7 @@ impl Gate {
         on_refusal: &mut dyn FnMut(&toprope_sandbox::Refusal),
     ) -> Result<Report, Refusal> {
         let launch = authorized.launch.as_ref().ok_or(Refusal::NotACommand)?;
-        let started = (Timestamp::now(), Instant::now());
+        let started = Start::now();
         let mut report = Report::new(Some(&authorized.call), execution.dry_run);
         report.boundary = Some(authorized.grant.boundary);
         let outcome = match &authorized.grant.access.host_command {
@@ -206,19 +206,10 @@ fn settle(
 }
 
 /// Writes the `tool` record.
-fn record_outcome(authorized: &Authorized, (started_at, started): (Timestamp, Instant), report: &mut Report) {
-    report.duration_ms = started.elapsed().as_millis() as u64;
-    let error_code = report.error_code();
-    let record = Record::Tool(Tool {
-        call: authorized.call.clone(),
-        status: if error_code.is_some() { Status::Error } else { Status::Success },
-        error_code,
-        started_at,
-        completed_at: Timestamp::now(),
-        duration_ms: report.duration_ms,
-        extra: report.audit_fields(),
-    });
-    if let Err(error) = authorized.log.append(&record) {
+fn record_outcome(authorized: &Authorized, started: Start, report: &mut Report) {
+    let record = started.ended(&authorized.call, report.error_code().as_deref(), report.audit_fields());
+    report.duration_ms = record.duration_ms;
+    if let Err(error) = authorized.log.append(&Record::Tool(record)) {
         report.problems.push(format!("the command ran, but its outcome is missing from the audit log: {error}"));
     }
 }

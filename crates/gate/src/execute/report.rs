@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use toprope_audit::{Call, Fields};
 use toprope_journal::{Diff, Summary};
 use toprope_policy::grant::{Boundary, Limits};
 use toprope_sandbox::session::Survivors;
 use toprope_sandbox::{self as sandbox, Limit, Masked};
 
-use crate::approval::excerpt;
+use crate::records::fields;
+use crate::text::excerpt;
 use crate::{Error, Refusal};
 
 const VERSION: u32 = 1;
@@ -188,7 +189,7 @@ impl Report {
     /// What the `tool` record says besides its own fields.
     pub(super) fn audit_fields(&self) -> Fields {
         let refusal = |refusal: &sandbox::Refusal| json!({"action": refusal.action, "target": excerpt(&refusal.target), "rule": refusal.rule});
-        let fields = [
+        let all = [
             ("boundary", json!(self.boundary)),
             ("uncontained", json!((self.boundary == Some(Boundary::Process)).then_some(true))),
             ("namespaces", json!(self.jail.as_ref().and_then(|jail| (!jail.kernel.namespaces).then_some(false)))),
@@ -204,8 +205,7 @@ impl Report {
             ("changes", json!(self.changes)),
             ("files", self.changes.iter().flat_map(crate::trail::files).collect()),
         ];
-        let is_said = |value: &Value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty());
-        fields.into_iter().filter(|(_, value)| is_said(value)).map(|(key, value)| (key.to_owned(), value)).collect()
+        fields(all.into_iter().filter(|(_, value)| !value.as_array().is_some_and(Vec::is_empty)))
     }
 }
 

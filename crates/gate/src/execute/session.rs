@@ -1,18 +1,19 @@
 //! Decides how far a run takes part in its session, and keeps the record of what it leaves behind.
 
 use std::cell::Cell;
-use std::time::Instant;
 
 use serde_json::json;
-use toprope_audit::{Permission, Record, Timestamp};
 use toprope_journal::Recorder;
+use toprope_policy::Verdict;
 use toprope_policy::grant::{Rights, UserDirs};
 use toprope_sandbox::Outcome;
 use toprope_sandbox::session::{self, Background, News, Session, Sharing};
 
 use super::{Report, record_outcome, settle};
-use crate::approval::{excerpt, outside_sandbox};
+use crate::approval::outside_sandbox;
 use crate::network::Supply;
+use crate::records::{Start, fields, permission};
+use crate::text::excerpt;
 use crate::{Authorized, Error, Gate, Launch};
 
 /// Starts the text of a command in the records of what it left running.
@@ -99,12 +100,12 @@ fn in_background(authorized: &Authorized) -> String {
 pub(super) struct Steward<'a> {
     authorized: &'a Authorized,
     supply: &'a Supply<'a>,
-    started: Cell<(Timestamp, Instant)>,
+    started: Cell<Start>,
 }
 
 impl<'a> Steward<'a> {
     pub fn new(authorized: &'a Authorized, supply: &'a Supply<'a>) -> Self {
-        Self { authorized, supply, started: Cell::new((Timestamp::now(), Instant::now())) }
+        Self { authorized, supply, started: Cell::new(Start::now()) }
     }
 }
 
@@ -117,24 +118,18 @@ impl session::Steward for Steward<'_> {
 
     fn begin(&self) -> std::io::Result<()> {
         let Authorized { call, log, mode, grant, .. } = self.authorized;
-        self.started.set((Timestamp::now(), Instant::now()));
-        let fields = [
+        self.started.set(Start::now());
+        let extra = fields([
             ("request", json!(excerpt(&in_background(self.authorized)))),
             ("workspace", json!(grant.workspace.to_string_lossy())),
             ("pid", json!(std::process::id())),
             ("verdict", json!("allow")),
             ("rule", json!("session")),
-            ("policyHash", self.authorized.policy_hash.to_json()),
+            self.authorized.policy_hash.field(),
             ("boundary", json!(grant.boundary)),
-        ];
-        let record = Record::Permission(Permission {
-            call: call.clone(),
-            mode: mode.to_string(),
-            decision: "allow".into(),
-            reason: "what the command left running keeps its grant until the session ends".into(),
-            created_at: Timestamp::now(),
-            extra: fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
-        });
+        ]);
+        let reason = "what the command left running keeps its grant until the session ends";
+        let record = permission(call, *mode, Verdict::Allow, reason.into(), extra);
         log.append(&record).map(drop).map_err(std::io::Error::other)
     }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::json;
-use toprope_audit::{Call, Log, Permission, Record, Timestamp};
+use toprope_audit::{Call, Log, Record};
 use toprope_git::Repository;
 use toprope_journal::Recorder;
 use toprope_provenance::Ledger;
@@ -11,8 +11,10 @@ use toprope_sandbox::Version;
 
 use super::disk::Place;
 use super::{Change, Held, store};
-use crate::approval::{excerpt, fresh_id, outside_sandbox, person};
-use crate::verify::outcome;
+use crate::approval::{outside_sandbox, person};
+use crate::ids::lone_call;
+use crate::records::{Start, fields};
+use crate::text::excerpt;
 use crate::{Error, Gate};
 
 impl Change {
@@ -38,35 +40,21 @@ impl Held {
     pub fn approve(self, gate: &Gate) -> Result<String, Error> {
         outside_sandbox()?;
         self.check()?;
-        let (state, id) = (&gate.policy().dirs().state, fresh_id());
-        let call = Call {
-            session_id: self.session.clone(),
-            turn_id: id.clone(),
-            tool_call_id: id.clone(),
-            tool_name: "toprope.approve".into(),
-        };
+        let call = Call { session_id: self.session.clone(), ..lone_call("toprope.approve") };
+        let (state, id) = (&gate.policy().dirs().state, call.tool_call_id.clone());
         let request = format!("approve {}", self.id);
         let paths: Vec<_> = self.changes.iter().map(|change| excerpt(&change.path.to_string_lossy())).collect();
         let mut recorder = gate.recorder(&call, &request)?;
-        let (log, started) = (Log::open(state)?, Timestamp::now());
-        log.append_synced(&Record::Permission(Permission {
-            call: call.clone(),
-            mode: gate.policy().mode().to_string(),
-            decision: "allow".into(),
-            reason: format!("approved {}: changes to protected files by {}", self.id, self.command),
-            created_at: started,
-            extra: crate::trail::own_action([
-                ("approver", json!(person())),
-                ("paths", json!(paths)),
-                ("workspace", json!(self.workspace().to_string_lossy())),
-            ]),
-        }))?;
+        let (log, started) = (Log::open(state)?, Start::now());
+        let reason = format!("approved {}: changes to protected files by {}", self.id, self.command);
+        let extra = fields([("approver", json!(person())), ("paths", json!(paths))]);
+        log.append_synced(&gate.own_action(&call, reason, extra))?;
 
         let applied =
             self.with_copies().try_for_each(|(change, copy)| apply(state, change, copy.as_deref(), &mut recorder));
         let sealed = recorder.seal(Vec::new());
         let error = (applied.is_err() || sealed.is_err()).then_some("approve_failed");
-        log.append(&outcome(call, started, error, "changes", json!(sealed.as_ref().ok())))?;
+        log.append(&Record::Tool(started.ended(&call, error, fields([("changes", json!(sealed.as_ref().ok()))]))))?;
         match (applied, sealed?) {
             (Ok(()), _) => store::remove(&self.dir).map(|()| id),
             (Err(error), summary) if summary.changed() == 0 => Err(error),

@@ -18,7 +18,8 @@ pub(crate) use store::keep;
 pub use store::{find, waiting};
 
 use crate::Error;
-use crate::approval::{outside_sandbox, record_by_person};
+use crate::approval::outside_sandbox;
+use crate::records::record_by_person;
 
 /// All that one run held. What an id stands for never changes.
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,9 +1,8 @@
 //! One directory in the state directory for each run that held something. Its files have numbers for names, so
 //! no host program loads them.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -13,7 +12,9 @@ use toprope_sandbox as sandbox;
 use super::disk::Place;
 use super::{Change, Held};
 use crate::Error;
-use crate::approval::{excerpt, fresh_id};
+use crate::files::private_dir;
+use crate::ids::fresh_id;
+use crate::text::excerpt;
 
 /// The name holds the version of the format.
 const DIRECTORY: &str = "held/v1";
@@ -39,7 +40,7 @@ pub fn keep(
     let id = fresh_id();
     let dir = state.join(DIRECTORY).join(&id);
     let write = || -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+        private_dir(&dir)?;
         let dir = dir.canonicalize()?;
         let mut changes = Vec::new();
         for (number, sandbox::Held { path, version, .. }) in held.iter().enumerate() {

@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use toprope_audit::{Call, Fields, Log, Record, Status, Timestamp, Tool};
+use toprope_audit::{Call, Log, Record, Timestamp};
 use toprope_journal::{Parked, Summary};
 use toprope_policy::grant::{Rights, beneath};
 use toprope_policy::host::Host;
-use toprope_policy::request::Ids;
 use toprope_policy::{Action, Request};
 use toprope_secrets::FileKind;
 
 use super::draft::Draft;
 use super::turns::TURN;
 use super::{Admission, Conversation, Prompted, files};
+use crate::ids::ids_of;
+use crate::records::{Start, fields};
 use crate::{Error, Gate, Refusal};
 
 /// How many calls with one key are looked for. Only an agent with no ids for its calls has more than one.
@@ -111,8 +112,7 @@ impl Gate {
             let _ = toprope_sandbox::remember_authored(&self.policy.dirs().state, &Sha256::digest(content));
         }
         if open.prompted {
-            let Call { session_id, turn_id, tool_call_id, .. } = open.call.clone();
-            request.ids = Ids { session: Some(session_id), turn: Some(turn_id), call: Some(tool_call_id) };
+            request.ids = ids_of(&open.call);
             // The call has happened, so this only records the person's yes, and what follows from it.
             drop(self.authorize(request, Some(&mut Prompted(None))));
         }
@@ -141,20 +141,12 @@ impl Gate {
     }
 
     fn record_outcome(&self, open: &OpenCall, error: Option<&str>, changes: Option<Summary>) -> Result<(), Error> {
-        let mut extra = Fields::from_iter([("boundary".to_owned(), json!("none"))]);
+        let mut extra = fields([("boundary", json!("none"))]);
         if let Some(changes) = changes.filter(|changes| changes.changed() > 0) {
             extra.insert("files".into(), crate::trail::files(&changes).collect());
             extra.insert("changes".into(), json!(changes));
         }
-        let record = Tool {
-            call: open.call.clone(),
-            status: if error.is_some() { Status::Error } else { Status::Success },
-            error_code: error.map(str::to_owned),
-            started_at: open.started,
-            completed_at: Timestamp::now(),
-            duration_ms: open.started.0.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64),
-            extra,
-        };
+        let record = Start::elsewhere(open.started).ended(&open.call, error, extra);
         Log::open(&self.policy.dirs().state)?.append(&Record::Tool(record))?;
         Ok(())
     }

@@ -24,7 +24,7 @@ impl Draft {
         let old = read_text(&path).unwrap_or_default();
         let field = |keys: [&str; 2]| keys.iter().find_map(|key| input[key].as_str());
         let edit = field(["old_string", "oldString"]).zip(field(["new_string", "newString"]));
-        let fits = |(from, to): &(&str, &str)| old.matches(from).count() * to.len() <= crate::files::LIMIT as usize;
+        let fits = |(from, to): &(&str, &str)| old.matches(from).count() * to.len() <= crate::files::LIMIT;
         let edited = edit.filter(fits).map(|(from, to)| old.replace(from, to)).unwrap_or_default();
         let given = input.as_object().into_iter().flat_map(|fields| fields.values()).filter_map(Value::as_str);
         let lines = given.chain([old.as_str(), edited.as_str()]).flat_map(line_digests).collect();

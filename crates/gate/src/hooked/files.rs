@@ -1,22 +1,23 @@
 //! Small files that one process leaves for the next. They matter only while the agent lives, so none is synced.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sha2::{Digest, Sha256};
 
-use crate::Error;
+use crate::files::{if_present, private_dir};
+use crate::ids::short_digest;
+use crate::{Error, store};
 
 const VERSION: u32 = 1;
 
 /// A file's name for an id that an agent chose.
 pub fn name(id: &str) -> String {
-    hex::encode(&Sha256::digest(id)[..16])
+    short_digest(id, 16)
 }
 
 /// Makes a file, unless one is there.
@@ -26,7 +27,7 @@ pub fn leave(path: &Path, content: &impl Serialize) -> Result<bool, Error> {
         let bytes = serde_json::to_vec(&(VERSION, content))?;
         let mut file = match open() {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+                private_dir(path.parent().unwrap_or(path))?;
                 open()
             }
             opened => opened,
@@ -40,13 +41,7 @@ pub fn leave(path: &Path, content: &impl Serialize) -> Result<bool, Error> {
 }
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
-    let Some(bytes) = if_present(fs::read(path)).map_err(Error::io("read", path))? else { return Ok(None) };
-    let why = match serde_json::from_slice(&bytes) {
-        Ok((VERSION, content)) => return Ok(Some(content)),
-        Ok((other, _)) => format!("it has version {other}, and this toprope reads version {VERSION}"),
-        Err(error) => error.to_string(),
-    };
-    Err(Error::State { path: path.to_owned(), why })
+    store::read(path, VERSION, |bytes| serde_json::from_slice(bytes))
 }
 
 /// Reads a file and removes it. Of several processes that try at once, one gets it.
@@ -64,12 +59,5 @@ pub fn prune(dir: &Path, age: Duration) {
             // What stays is tried again at the end of the next turn.
             let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
         }
-    }
-}
-
-fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
     }
 }

@@ -9,7 +9,7 @@ mod turns;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use toprope_audit::{Call, Fields, Log};
+use toprope_audit::{Call, Log};
 use toprope_policy::grant::{Grant, Rights, beneath};
 use toprope_policy::host::Host;
 use toprope_policy::{AgentLimits, Decision, Overrides, Request, Verdict};
@@ -18,7 +18,9 @@ pub use calls::Moment;
 pub use tickets::{StoredTicket, take_directory};
 pub use turns::{Conversation, Turn};
 
-use crate::approval::{self, Answer, Approver, Duration, Question, fresh_id};
+use crate::approval::{self, Answer, Approver, Duration, Question};
+use crate::ids::{call_of, ids_of};
+use crate::records::{Decided, fields};
 use crate::{Error, Gate, Options, Refusal};
 
 /// What a hook knows about its agent. It travels with a ticket, so that the launch is judged by the same policy.
@@ -124,10 +126,8 @@ impl Gate {
     /// Decides a call that the agent is about to make, and records that.
     pub fn admit(&mut self, mut request: Request, asking: Asking) -> Result<Admission, Refusal> {
         request.validate()?;
-        let id = request.ids.call.get_or_insert_with(fresh_id).clone();
-        let [session_id, turn_id] =
-            [&mut request.ids.session, &mut request.ids.turn].map(|given| given.get_or_insert(id.clone()).clone());
-        let call = Call { session_id, turn_id, tool_call_id: id, tool_name: request.tool_name().to_owned() };
+        let call = call_of(&mut request);
+        request.ids = ids_of(&call);
         let approver = match asking {
             Asking::Approver(approver) => approver,
             Asking::Agent { attended } => match self.decide(&request) {
@@ -136,7 +136,7 @@ impl Gate {
             },
         };
         // This process ends before the call begins, which must not look like a run that died.
-        let notes = Fields::from_iter([("handedOver".to_owned(), true.into())]);
+        let notes = fields([("handedOver", true.into())]);
         let ticket = self.authorize_noting(request.clone(), approver, notes)?;
         let decision = ticket.decision().clone();
         if decision.verdict == Verdict::Ask {
@@ -148,13 +148,12 @@ impl Gate {
 
     fn defer(&self, request: Request, call: Call, decision: Decision, attended: bool) -> Result<Admission, Refusal> {
         self.target(&request)?;
-        let (state, cwd) = (&self.policy.dirs().state, self.directory(&request));
-        let question = Question::new(&request, self.lodging(), self.policy.workspace(), &cwd, &decision);
+        let (state, question) = (&self.policy.dirs().state, self.question_of(&request, &decision));
         let waiting = (!attended).then(|| approval::leave(state, &question)).transpose()?;
-        let mut record = crate::authorize::permission(&call, &request, &decision, &cwd.to_string_lossy(), Ok(None));
-        record.extra.extend(self.circumstances(&decision, None));
-        record.extra.extend(waiting.clone().map(|id| ("approvalId".to_owned(), id.into())));
-        crate::trail::write(&Log::open(state).map_err(Error::from)?, record, &decision)?;
+        let mut notes = self.circumstances(&decision, None);
+        notes.extend(waiting.clone().map(|id| ("approvalId".to_owned(), id.into())));
+        let decided = Decided { call: &call, request: &request, decision: &decision, outcome: Ok(None) };
+        decided.record(&Log::open(state).map_err(Error::from)?, &question.cwd, notes)?;
         Ok(Admission { request, call, decision, prompt: Some(Prompt { question, waiting }) })
     }
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use toprope_audit::{Call, Launch, Log, Record, Timestamp};
 use toprope_policy::grant::beneath;
-use toprope_policy::request::Ids;
 use toprope_policy::{Action, EffectKind, Request, Verdict};
 
 use super::{Admission, Prompted, Setting, files};
-use crate::approval::{fingerprint, fresh_id};
+use crate::approval::fingerprint;
+use crate::ids::{ids_of, random_hex};
 use crate::{Error, Gate, Refusal, Ticket};
 
 /// Long enough for a prompt that is left open overnight.
@@ -63,9 +63,8 @@ impl StoredTicket {
     /// Opens the gate that issued it, and turns it into a ticket that can be executed there.
     pub fn present(self) -> Result<(Gate, Ticket), Refusal> {
         let mut gate = self.setting.open()?;
-        let Call { session_id, turn_id, tool_call_id, .. } = self.call.clone();
-        let mut request = Request { actor: self.actor, cwd: self.cwd, ..Request::shell(&self.line) };
-        request.ids = Ids { session: Some(session_id), turn: Some(turn_id), call: Some(tool_call_id) };
+        let request =
+            Request { actor: self.actor, cwd: self.cwd, ids: ids_of(&self.call), ..Request::shell(&self.line) };
         let (decision, cwd) = (gate.judge(&request), gate.directory(&request));
         let mut ticket = if !self.prompted && fingerprint(&request, &cwd, &decision) == self.fingerprint {
             let log = Log::open(&gate.policy.dirs().state).map_err(Error::from)?;
@@ -104,7 +103,7 @@ impl Gate {
             issued: Timestamp::now(),
         };
         loop {
-            let id = fresh_id() + &fresh_id();
+            let id = random_hex::<{ ID_LENGTH / 2 }>();
             if files::leave(&dir(&self.policy.dirs().state).join(&id).with_extension("json"), &ticket)? {
                 return Ok(id);
             }

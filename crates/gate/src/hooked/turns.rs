@@ -8,7 +8,7 @@ use toprope_policy::Mode;
 
 use super::{files, tickets};
 use crate::Error;
-use crate::approval::fresh_id;
+use crate::ids::fresh_id;
 
 const IDLE: Duration = Duration::from_secs(7 * 24 * 3600);
 pub(super) const TURN: &str = "turn";

@@ -5,7 +5,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use toprope_policy::access::HostCommand;
 use toprope_policy::grant::{PathPattern, beneath, normalised};
 use toprope_policy::host::{Pin, Standing};
@@ -14,6 +13,7 @@ use toprope_secrets::FileKind;
 
 use crate::Error;
 use crate::files::{self, Stamp};
+use crate::ids::digest;
 use crate::store::Stored;
 
 const IMPLIED: &str = include_str!("../../data/host-reads.txt");
@@ -91,8 +91,8 @@ fn shown(names: [&Path; 2], content: &[u8]) -> Result<String, &'static str> {
 impl Reading {
     pub fn of(command: &HostCommand, workspace: &Path, unreadable: &[PathPattern]) -> Result<Self, String> {
         let words = format!("{}\n", quoted(&command.argv));
-        let sha256 = |content: &[u8]| hex::encode(Sha256::digest(content));
-        let own = Content { sha256: sha256(words.as_bytes()), shown: toprope_secrets::redact(&words).into_owned() };
+
+        let own = Content { sha256: digest(words.as_bytes()), shown: toprope_secrets::redact(&words).into_owned() };
         let (mut files, mut stamps) = (BTreeMap::from([(WORDS.to_owned(), own)]), Vec::new());
         let (mut pending, mut room) = (paths(command, workspace), MOST_SHOWN);
         while let Some(path) = pending.pop_first() {
@@ -121,10 +121,10 @@ impl Reading {
             };
             let shown = text.unwrap_or_else(|why| format!("({} is not shown: {why})\n", real.display()));
             let name = beneath(&path, workspace).unwrap_or(&path).as_os_str().as_encoded_bytes().escape_ascii();
-            files.insert(name.to_string(), Content { sha256: sha256(&content), shown });
+            files.insert(name.to_string(), Content { sha256: digest(&content), shown });
         }
         let all: String = files.iter().map(|(name, content)| format!("{} {name}\n", content.sha256)).collect();
-        Ok(Self { digest: sha256(all.as_bytes()), stamps, files })
+        Ok(Self { digest: digest(all.as_bytes()), stamps, files })
     }
 
     pub fn compare(self, state: &Path, workspace: &Path, name: &str, actor: Option<&str>) -> Result<Pin, Error> {
@@ -154,8 +154,7 @@ fn diff(old: &BTreeMap<String, Content>, new: &BTreeMap<String, Content>) -> Str
         let [before, after] = sides.map(|side| side.map(|content| &content.sha256));
         (before != after).then_some(())?;
         let [before, after] = sides.map(|side| side.map_or("", |content| &content.shown));
-        let lines = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(before, after);
-        let hunks = lines.unified_diff().to_string();
+        let hunks = toprope_journal::hunks(before, after, 3);
         let hunks = if hunks.is_empty() { "(what changed is masked, or not shown)\n" } else { &hunks };
         Some(format!("--- a/{name}\n+++ b/{name}\n{hunks}"))
     };

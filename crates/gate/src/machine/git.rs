@@ -12,10 +12,6 @@ pub struct Settings {
     entries: Vec<Entry>,
 }
 
-fn text(path: &Path) -> Option<String> {
-    files::read(path).and_then(files::text).ok()
-}
-
 impl Settings {
     pub fn at(dir: &Path) -> Option<Self> {
         let repository = Repository::discover(dir)?;
@@ -35,7 +31,13 @@ impl Settings {
     }
 
     pub fn branch(&self) -> Option<String> {
-        Some(text(&self.repository.git_dir.join("HEAD"))?.strip_prefix("ref: refs/heads/")?.trim_end().to_owned())
+        Some(
+            files::read_text(&self.repository.git_dir.join("HEAD"))
+                .ok()?
+                .strip_prefix("ref: refs/heads/")?
+                .trim_end()
+                .to_owned(),
+        )
     }
 
     fn remote(&self, name: Option<&str>, push: bool) -> String {
@@ -64,7 +66,7 @@ impl Settings {
 
     pub fn has_ref(&self, name: &str) -> bool {
         let dir = &self.repository.common_dir;
-        let packed = text(&dir.join("packed-refs")).unwrap_or_default();
+        let packed = files::read_text(&dir.join("packed-refs")).unwrap_or_default();
         let exists = |full: String| {
             dir.join(&full).is_file()
                 || packed.lines().any(|line| line.split_once(' ').is_some_and(|(_, listed)| listed == full))
@@ -82,7 +84,7 @@ impl Settings {
         if format!("{remote}{branch}").contains("..") || branch.starts_with('/') {
             return None;
         }
-        let log = |name: String| text(&self.repository.common_dir.join("logs/refs").join(name));
+        let log = |name: String| files::read_text(&self.repository.common_dir.join("logs/refs").join(name)).ok();
         let own = log(format!("heads/{branch}"))?;
         let theirs = log(format!("remotes/{remote}/{branch}"))
             .or_else(|| own.lines().next().filter(|line| line.contains("\tclone: ")).map(str::to_owned));

@@ -26,8 +26,7 @@ pub fn builds_program(packages: &Path) -> bool {
                 pending.extend((tree.is_some() && !path.join("go.mod").exists()).then_some(path));
             } else if name.ends_with(".go") && !name.ends_with("_test.go") && is_main != Some(true) {
                 let declares = |line: &str| line.split_whitespace().take(2).eq(["package", "main"]);
-                is_main =
-                    Some(files::read(&path).and_then(files::text).map_or(true, |text| text.lines().any(declares)));
+                is_main = Some(files::read_text(&path).map_or(true, |text| text.lines().any(declares)));
             }
         }
         found.extend(is_main);

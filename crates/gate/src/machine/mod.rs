@@ -127,7 +127,7 @@ impl Host for Machine {
     }
 
     fn package(&self, dir: &Path) -> Option<String> {
-        let text = |name: &str| files::read(&dir.join(name)).and_then(files::text).ok();
+        let text = |name: &str| files::read_text(&dir.join(name)).ok();
         let table = |name: &str, key: &str| toml::from_str::<serde_json::Value>(&text(name)?).ok()?.get(key).cloned();
         let json = text("package.json").and_then(|text| serde_json::from_str::<serde_json::Value>(&text).ok());
         let manifests = [json, table("Cargo.toml", "package"), table("pyproject.toml", "project")];

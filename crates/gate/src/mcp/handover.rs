@@ -4,17 +4,17 @@
 //! same process appends a note there. A note says whose call it is, and allows nothing.
 
 use std::collections::VecDeque;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 use toprope_policy::request::Ids;
 use toprope_policy::{Action, Decision, Request, Verdict, server};
 
+use crate::files::{is_locked, private_dir};
+use crate::ids::{fresh_id, short_digest};
 use crate::{Error, Gate};
 
 /// In the state directory. Its last part is the version of the notes.
@@ -35,7 +35,7 @@ struct Note {
 }
 
 fn what(tool: &str, input: &Value) -> String {
-    hex::encode(&Sha256::digest(format!("{} {input}", server::spelt(tool).to_lowercase()))[..16])
+    short_digest(format!("{} {input}", server::spelt(tool).to_lowercase()), 16)
 }
 
 /// The nearest ancestor that is no shell, by its id and its start. With no /proc, the hook asks for itself.
@@ -54,15 +54,11 @@ fn host() -> Option<String> {
 
 /// The session of a client that names none. All the gateways that it starts share it.
 pub fn unnamed_session() -> String {
-    format!("{UNNAMED}{}", host().unwrap_or_else(crate::approval::fresh_id))
+    format!("{UNNAMED}{}", host().unwrap_or_else(fresh_id))
 }
 
 fn path(state: &Path, server: &str) -> Option<PathBuf> {
     Some(state.join(PLACE).join(format!("{}-{server}", host()?)))
-}
-
-fn is_held(file: &File) -> bool {
-    matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock))
 }
 
 /// A gateway's end.
@@ -78,9 +74,9 @@ impl Inbox {
     pub fn open(gate: &Gate, server: &str) -> Option<Self> {
         let path = path(&gate.policy.dirs().state, server)?;
         let dir = path.parent()?;
-        DirBuilder::new().recursive(true).mode(0o700).create(dir).ok()?;
+        private_dir(dir).ok()?;
         for left in dir.read_dir().ok()?.flatten().map(|entry| entry.path()) {
-            if left.extension().is_none() && File::open(&left).is_ok_and(|file| !is_held(&file)) {
+            if left.extension().is_none() && File::open(&left).is_ok_and(|file| !is_locked(&file)) {
                 let _ = fs::remove_file(left);
             }
         }
@@ -124,7 +120,7 @@ impl Gate {
             return None;
         }
         let path = path(&self.policy.dirs().state, &server::server_name(server).ok()?)?;
-        Some((File::options().append(true).open(&path).ok().filter(is_held)?, path))
+        Some((File::options().append(true).open(&path).ok().filter(is_locked)?, path))
     }
 
     /// For a hook: marks a session that has had a tool's result, unless a gateway sees to that.
@@ -156,8 +152,7 @@ impl Gate {
         let written = line.map_err(io::Error::from).and_then(|line| file.write_all((line + "\n").as_bytes()));
         written.map_err(Error::io("write", &path))?;
         let reason = format!("the gateway of the server {name} decides this call");
-        let left =
-            Decision { verdict: Verdict::Allow, rule: "gateway".into(), ..Decision::invalid(decision.mode, reason) };
+        let left = Decision::fixed(Verdict::Allow, "gateway", decision.mode, reason);
         self.record_only(request, &left, None).map(|()| true)
     }
 }

@@ -8,10 +8,10 @@ mod tools;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
-use toprope_audit::{Record, Status, Timestamp, Tool};
+use toprope_audit::Record;
 use toprope_policy::origin::Address;
 use toprope_policy::request::{Ids, InvalidRequest};
 use toprope_policy::server::{self, Front, Started};
@@ -22,7 +22,9 @@ pub use tools::Expectation;
 pub use toprope_egress::Line;
 
 use self::tools::Offered;
-use crate::approval::{Answer, Approver, Question, fresh_id};
+use crate::approval::{Answer, Approver, Question};
+use crate::ids::random_hex;
+use crate::records::{Start, fields};
 use crate::{Authorized, Error, Gate, Options, Refusal, Ticket};
 
 const PATIENCE: Duration = Duration::from_secs(5 * 60);
@@ -66,13 +68,13 @@ impl Gate {
     /// What [`Gate::authorize`] would ask, for a caller that cannot wait there for the answer.
     pub fn question(&self, request: &Request) -> Option<Question> {
         let decision = Some(self.decide(request)).filter(|decision| decision.verdict == Verdict::Ask)?;
-        Some(Question::new(request, self.lodging(), self.policy.workspace(), &self.directory(request), &decision))
+        Some(self.question_of(request, &decision))
     }
 }
 
 /// A name that no other has, and that cannot be guessed.
 pub fn unguessable() -> String {
-    format!("toprope-{}{}{}", fresh_id(), fresh_id(), fresh_id())
+    format!("toprope-{}", random_hex::<15>())
 }
 
 /// Stands between an agent and one server.
@@ -88,7 +90,7 @@ pub struct Guard {
 pub struct Admitted {
     pub tool: String,
     authorized: Authorized,
-    started: (Timestamp, Instant),
+    started: Start,
 }
 
 impl Admitted {
@@ -170,7 +172,7 @@ impl Guard {
     ) -> Result<Admitted, Refusal> {
         let ticket = self.gate.authorize(request, approver)?;
         let authorized = self.gate.redeem(ticket)?;
-        let admitted = Admitted { tool: tool.to_owned(), authorized, started: (Timestamp::now(), Instant::now()) };
+        let admitted = Admitted { tool: tool.to_owned(), authorized, started: Start::now() };
         if let Err(refusal) = self.pin(tool) {
             self.finish(admitted, Some("not_started"))?;
             return Err(refusal);
@@ -194,17 +196,9 @@ impl Guard {
 
     /// Records how a call ended. `error_code` is `None` for a success.
     pub fn finish(&self, admitted: Admitted, error_code: Option<&str>) -> Result<(), Error> {
-        let Admitted { authorized: Authorized { call, log, .. }, started: (started_at, started), .. } = admitted;
-        let extra = [("boundary", json!("gateway")), ("pid", json!(std::process::id()))];
-        log.append(&Record::Tool(Tool {
-            call,
-            status: if error_code.is_some() { Status::Error } else { Status::Success },
-            error_code: error_code.map(str::to_owned),
-            started_at,
-            completed_at: Timestamp::now(),
-            duration_ms: started.elapsed().as_millis() as u64,
-            extra: extra.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
-        }))?;
+        let Admitted { authorized: Authorized { call, log, .. }, started, .. } = admitted;
+        let extra = fields([("boundary", json!("gateway")), ("pid", json!(std::process::id()))]);
+        log.append(&Record::Tool(started.ended(&call, error_code, extra)))?;
         Ok(())
     }
 }

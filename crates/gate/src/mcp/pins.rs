@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 use toprope_policy::{Approval, EffectKind, Policy, Undo, server};
 
-use crate::approval::{Question, excerpt};
+use crate::approval::Question;
+use crate::ids::{digest, short_digest};
 use crate::store::Stored;
+use crate::text::excerpt;
 
 /// What a model or a person is shown of a tool. The rest differs from one revision of the protocol to the next.
 const PINNED: [&str; 6] = ["name", "title", "description", "inputSchema", "outputSchema", "annotations"];
@@ -25,7 +26,7 @@ impl Stored for Pins {
 
 /// Where the pins of one server in one workspace are.
 pub(super) fn place(policy: &Policy, server: &str) -> PathBuf {
-    let workspace = hex::encode(&Sha256::digest(policy.workspace().as_os_str().as_encoded_bytes())[..12]);
+    let workspace = short_digest(policy.workspace().as_os_str().as_encoded_bytes(), 12);
     policy.dirs().state.join("mcp/pins").join(format!("{workspace}-{server}"))
 }
 
@@ -37,8 +38,7 @@ pub(super) fn definition(listed: &Value) -> Value {
 /// Whether to take `new` in place of `old`. The difference is shown whole, or something could hide past the cut.
 pub(super) fn question(policy: &Policy, server: &str, tool: &str, old: &Value, new: &Value) -> Question {
     let (old, new, name) = (format!("{old:#}\n"), format!("{new:#}\n"), server::tool_name(server, tool));
-    let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(&old, &new);
-    let diff = diff.unified_diff().context_radius(2).header("pinned", "offered now").to_string();
+    let diff = format!("--- pinned\n+++ offered now\n{}", toprope_journal::hunks(&old, &new, 2));
     let approval = Approval {
         kind: EffectKind::Tool,
         consequence: format!("Show agents the changed definition of {name}"),
@@ -49,7 +49,7 @@ pub(super) fn question(policy: &Policy, server: &str, tool: &str, old: &Value, n
         target: name,
     };
     Question {
-        fingerprint: hex::encode(Sha256::digest(format!("pin {:?}", (place(policy, server), &old, &new)))),
+        fingerprint: digest(format!("pin {:?}", (place(policy, server), &old, &new))),
         actor: Some(format!("mcp:{server}")),
         session: None,
         lodging: None,

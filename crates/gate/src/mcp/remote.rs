@@ -1,14 +1,13 @@
 //! The way to a server at a URL: the same proxy that a sandbox has, so its rules, secrets and records are the same.
 
 use std::io;
-use std::time::Instant;
 
-use toprope_audit::Timestamp;
 use toprope_egress::{Denial, Line, Proxy, Setup};
 use toprope_policy::origin::Address;
 
 use super::Admitted;
 use crate::network::Supply;
+use crate::records::Start;
 use crate::{Error, Execution, Gate, Launch, Refusal, Ticket};
 
 pub struct Remote {
@@ -30,8 +29,8 @@ impl Remote {
         });
         let setup = Setup { access: &access.ok_or(Refusal::NotACommand)?, env: &env, authority: None, on_refusal };
         let proxy = Proxy::start(setup).map_err(Error::io("start", "the proxy".as_ref()))?;
-        let started = (Timestamp::now(), Instant::now());
-        Ok((Self { proxy, address }, Admitted { tool: String::new(), authorized, started }))
+
+        Ok((Self { proxy, address }, Admitted { tool: String::new(), authorized, started: Start::now() }))
     }
 
     /// The path and query of the server's URL.

@@ -12,8 +12,9 @@ use toprope_policy::{Decision, Request, Verdict};
 
 use super::Guard;
 use super::pins::{self, Pins};
-use crate::approval::{self, Ledger, Question, excerpt};
+use crate::approval::{self, Ledger, Question};
 use crate::store::Stored;
+use crate::text::excerpt;
 use crate::{Error, Refusal};
 
 const MOST_TOOLS: usize = 4096;
@@ -147,7 +148,7 @@ impl Guard {
     pub fn screen(&mut self, tool: &str, request: &Request) -> Result<(), Refusal> {
         self.accept(tool)?;
         let Some(why) = self.withheld(tool) else { return Ok(()) };
-        let decision = Decision { rule: "pinned".into(), ..Decision::invalid(self.gate.policy.mode(), why) };
+        let decision = Decision::fixed(Verdict::Deny, "pinned", self.gate.policy.mode(), why);
         let refusal = Refusal::Denied(decision.clone().into());
         self.gate.record_only(request, &decision, Some(&refusal))?;
         Err(refusal)
@@ -159,7 +160,7 @@ impl Guard {
         let mut request = self.request(&tool, input, ids);
         request.actor = actor.or(request.actor);
         let why = format!("the server {} lists no tool `{tool}`", self.name);
-        let decision = Decision { rule: "unlisted".into(), ..Decision::invalid(self.gate.policy.mode(), why) };
+        let decision = Decision::fixed(Verdict::Deny, "unlisted", self.gate.policy.mode(), why);
         self.gate.record_only(&request, &decision, None)?;
         Ok(decision.reason)
     }

@@ -14,7 +14,9 @@ use toprope_policy::{Approval, Decision, EffectKind, Mode, Request, Undo, Verdic
 
 use super::warden::lock;
 use crate::approval::{self, Answer, Approver, Console, Duration, Ledger, Question, Terminal, person};
-use crate::authorize::{Approved, record};
+use crate::authorize::Approved;
+use crate::records::{Decided, fields};
+use crate::text::excerpt;
 use crate::trail::PolicyHash;
 use crate::{Authorized, Error, Launch};
 
@@ -38,8 +40,7 @@ pub(super) struct Asker {
 }
 
 fn denial(objection: &Objection) -> Denial {
-    let Objection { rule, reason, remedy, .. } = objection.clone();
-    Denial { rule, reason: approval::excerpt(&reason), remedy }
+    Denial { reason: excerpt(&objection.reason), ..objection.clone().into() }
 }
 
 impl Asker {
@@ -123,12 +124,8 @@ impl Asker {
 
     fn ask(&self, approval: Approval, objection: &Objection, host: Option<&str>) -> Result<Result<(), Denial>, Error> {
         let reason = format!("{}: {}", approval.consequence, approval.reason);
-        let decision = Decision {
-            verdict: Verdict::Ask,
-            rule: objection.rule.clone().into(),
-            approvals: vec![approval],
-            ..Decision::invalid(self.mode, reason)
-        };
+        let decision =
+            Decision { approvals: vec![approval], ..Decision::fixed(Verdict::Ask, &objection.rule, self.mode, reason) };
         let question = Question::new(&self.request, self.lodging.as_deref(), &self.workspace, &self.cwd, &decision);
         let approved = match Ledger::spend(&self.state, &question.fingerprint)? {
             Some(grant) => Approved { by: grant.granted_by, duration: Duration::Once },
@@ -155,15 +152,9 @@ impl Asker {
                 }
             },
         };
-        record(
-            &self.log,
-            &self.policy_hash,
-            &self.call,
-            &self.request,
-            &decision,
-            &self.cwd.to_string_lossy(),
-            Ok(Some(&approved)),
-        )?;
+        let decided =
+            Decided { call: &self.call, request: &self.request, decision: &decision, outcome: Ok(Some(&approved)) };
+        decided.record(&self.log, &self.cwd, fields([self.policy_hash.field()]))?;
         Ok(Ok(()))
     }
 

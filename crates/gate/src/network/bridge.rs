@@ -13,7 +13,7 @@ use super::signer::Signer;
 use super::ssh::Ssh;
 use super::warden::Warden;
 use crate::Error;
-use crate::approval::fresh_id;
+use crate::ids::random_hex;
 
 const MOST_CONNECTIONS: usize = 64;
 const WORD_LIMIT: u64 = 4096;
@@ -58,7 +58,7 @@ impl Bridge {
                 .and_then(|listener| Ok((listener.local_addr()?.port(), listener)))
         };
         let (port, listener) = listen().map_err(Error::io("listen on", "the loopback, for git".as_ref()))?;
-        let pass = [(); 3].map(|()| fresh_id()).concat();
+        let pass = random_hex::<15>();
         Ok(Some(Self { port, listener, pass, started: Once::new(), connections: AtomicUsize::new(0), ssh, signer }))
     }
 

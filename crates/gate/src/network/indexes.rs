@@ -7,12 +7,12 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use toprope_audit::Timestamp;
 use toprope_policy::grant::UserDirs;
 use toprope_policy::origin::{Address, Origin};
 
 use crate::files::{self, Stamp};
+use crate::ids::digest;
 use crate::machine::{Asked, SearchPath};
 use crate::store::Stored;
 
@@ -131,7 +131,7 @@ impl Indexes {
         let stamps: Vec<_> = data.watch.iter().map(|entry| Stamp::of(&self.file(data, entry)?)).collect();
         let commands: Vec<_> = data.probes.iter().map(|probe| self.programs.outside(&probe.run)).collect();
         let programs: Vec<_> = commands.iter().flatten().map(|command| command.get_program()).collect();
-        let key = hex::encode(Sha256::digest(format!("{:?}", (variables, stamps, programs))));
+        let key = digest(format!("{:?}", (variables, stamps, programs)));
         if let Some((_, origins)) = Remembered::load(&self.dirs.state).ok().and_then(|mut all| all.answers.remove(&key))
         {
             return origins;

@@ -21,8 +21,8 @@ use toprope_policy::origin::{Address, Origin};
 
 use super::bridge::Caller;
 use super::warden::{Warden, lock};
-use crate::approval::excerpt;
 use crate::machine::{SearchPath, UserGit, may_set};
+use crate::text::excerpt;
 
 const MOST_WORDS: usize = 16;
 /// Of the list of refs that a push begins with, in bytes.
@@ -253,10 +253,8 @@ impl Ssh {
                 let length @ 1.. = from.read(&mut buffer)? else { return Ok(()) };
                 start.extend(&buffer[..length]);
             }
-            if let Err(Objection { rule, reason, remedy, .. }) =
-                warden.access.review_push(&call.origin, &call.path, &start)
-            {
-                warden.complain(excerpt(&refusal(warden, &call.origin, &Denial { rule, reason, remedy })));
+            if let Err(objection) = warden.access.review_push(&call.origin, &call.path, &start) {
+                warden.complain(excerpt(&refusal(warden, &call.origin, &objection.into())));
                 lock(&self.sessions).get_mut(id).map(|session| session.child.kill()).transpose()?;
                 return Ok(());
             }

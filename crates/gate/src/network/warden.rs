@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError, Weak};
 
-use sha2::{Digest, Sha256};
 use toprope_audit::{Call, Connection, Log, Record, Timestamp};
 use toprope_egress::{self as egress, Denial, Event, Pass, Stage, Terms};
-use toprope_policy::access::{Access, Exchange, Header, Route};
+use toprope_policy::access::{Access, Exchange, Route};
 use toprope_policy::origin::{Origin, OriginGrant};
 use toprope_secrets::{Lookout, find_known};
 
 use super::ask::Asker;
 use super::bridge::Bridge;
 use super::indexes::Indexes;
-use crate::approval::excerpt;
+use crate::ids::short_digest;
 use crate::secrets::Resolved;
+use crate::text::excerpt;
 
 /// How many of a run's connections undo lists by name.
 const MOST_LISTED: usize = 50;
@@ -35,11 +35,6 @@ pub(super) struct Warden {
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn exchange<'a>(request: &egress::Request<'a>) -> Exchange<'a> {
-    let egress::Request { origin, method, path, query, body, .. } = *request;
-    Exchange { origin, method, path, query, body }
 }
 
 fn carries_no_secret<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<(), Denial> {
@@ -87,15 +82,15 @@ impl egress::Warden for Warden {
         Ok(Pass { private: route.private, opened: route.opened })
     }
 
-    fn needs_body(&self, request: &egress::Request) -> bool {
-        self.access.needs_body(&exchange(request))
+    fn needs_body(&self, request: &Exchange) -> bool {
+        self.access.needs_body(request)
     }
 
-    fn needs_start(&self, request: &egress::Request) -> bool {
-        self.access.needs_start(&exchange(request))
+    fn needs_start(&self, request: &Exchange) -> bool {
+        self.access.needs_start(request)
     }
 
-    fn screen(&self, request: &egress::Request) -> Result<(), Denial> {
+    fn screen(&self, request: &Exchange) -> Result<(), Denial> {
         carries_no_secret([request.path].into_iter().chain(request.query))
     }
 
@@ -104,25 +99,19 @@ impl egress::Warden for Warden {
         Lookout::except(self.secrets.iter().filter(may_go).map(|secret| secret.value.as_str()))
     }
 
-    fn review(&self, request: &egress::Request) -> Result<Terms, Denial> {
-        let exchange = exchange(request);
-        let Exchange { origin, method, path, query, body } = exchange;
+    fn review(&self, request: &Exchange) -> Result<Terms, Denial> {
+        let Exchange { origin, method, path, query, body } = *request;
         let body = body.map(String::from_utf8_lossy);
         self.screen(request).and(carries_no_secret(body.as_deref()))?;
-        let (bounds, objection) = self.access.review(&self.route(origin), &exchange);
+        let (bounds, objection) = self.access.review(&self.route(origin), request);
         if let Some(objection) = objection {
             let query = query.map(|query| format!("?{query}")).unwrap_or_default();
-            let body =
-                body.map(|body| format!(" with the body {}: {body}", hex::encode(&Sha256::digest(&*body)[..16])));
+            let body = body.map(|body| format!(" with the body {}: {body}", short_digest(&*body, 16)));
             let what = format!("Send {method} {origin}{path}{query}{}", body.unwrap_or_default());
             self.asker.change(origin, &excerpt(&what), &objection)?;
         }
         let sent = |secret: &Resolved| {
-            let header = match secret.grant.header(origin)?.clone() {
-                Header::Bearer => egress::Header::Bearer,
-                Header::Basic { user } => egress::Header::Basic { user },
-                Header::Named(name) => egress::Header::Named(name),
-            };
+            let header = secret.grant.header(origin)?.clone();
             let (name, placeholder, value) =
                 (secret.grant.name.clone(), secret.placeholder.clone(), secret.value.clone());
             Some(egress::Secret { name, placeholder, value, header })

@@ -9,7 +9,7 @@ use toprope_policy::access::{SecretGrant, Source};
 
 pub use store::{list, remove, set};
 
-use crate::approval::fresh_id;
+use crate::ids::random_hex;
 use crate::machine::{Asked, SearchPath};
 use crate::store::Stored;
 use crate::{Error, Gate, files};
@@ -51,7 +51,7 @@ fn read(source: &Source, name: &str, policy: &Policy, programs: &SearchPath) -> 
         }
         Source::Literal(value) => ("its `value`".into(), Ok(value.0.clone())),
         Source::File(path) => {
-            let text = files::read(path).and_then(files::text).map_err(|error| format!("cannot be read: {error}"));
+            let text = files::read_text(path).map_err(|error| format!("cannot be read: {error}"));
             (format!("the file {}", path.display()), text)
         }
         Source::Stored => {
@@ -95,7 +95,7 @@ impl Gate {
                 }
                 Ok(value) => {
                     toprope_secrets::remember(&value);
-                    let placeholder = format!("toprope-placeholder-{}{}", fresh_id(), fresh_id());
+                    let placeholder = format!("toprope-placeholder-{}", random_hex::<10>());
                     return Ok(Some(Resolved { grant: grant.clone(), value, placeholder }));
                 }
                 Err(problem) => why = problem,

@@ -6,7 +6,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::approval::{outside_sandbox, record_by_person};
+use crate::approval::outside_sandbox;
+use crate::records::record_by_person;
 use crate::store::Stored;
 
 #[derive(Default, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use toprope_policy::grant::{Grant, beneath};
 use toprope_policy::permit::{Held, Operation, Permit};
 use toprope_policy::request::SideEffect;
 use toprope_policy::tool::Tool;
-use toprope_policy::{Action, Decision, Mode, Request, Scope, SkillGrant};
+use toprope_policy::{Action, Decision, Mode, Request, Scope, SkillGrant, Verdict};
 use toprope_shell::Context;
 use toprope_skills::{LOCATIONS, Site, is_valid_name};
 
@@ -109,7 +109,7 @@ impl Gate {
     fn denial(&self, rule: &'static str, found: Option<&Found>, why: String, remedy: String) -> Decision {
         let reason = toprope_secrets::redact(&why).into_owned();
         let actor = found.map(|found| format!("skill:{}", found.name));
-        Decision { rule: rule.into(), remedy: Some(remedy), actor, ..Decision::invalid(self.policy.mode(), reason) }
+        Decision { remedy: Some(remedy), actor, ..Decision::fixed(Verdict::Deny, rule, self.policy.mode(), reason) }
     }
 
     /// A skill's standing, unless it has drifted or that cannot be told.

@@ -12,7 +12,8 @@ use toprope_skills::{Error as SkillError, Manifest, Package, Review, Site};
 
 use super::calls::interpreter_of;
 use super::{Approval, Approvals, Shelf};
-use crate::approval::{outside_sandbox, person, record_by_person};
+use crate::approval::{outside_sandbox, person};
+use crate::records::record_by_person;
 use crate::store::Stored;
 use crate::{Error, Gate};
 

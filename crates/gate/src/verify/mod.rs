@@ -5,7 +5,6 @@ mod turn;
 mod undo;
 
 pub use turn::TURN_CONTRACT;
-pub(crate) use undo::outcome;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,12 +15,14 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 use serde_json::json;
-use toprope_audit::{Call, Log, Timestamp};
+use toprope_audit::{Call, Log, Record};
 use toprope_journal::{self as journal, History, Journal, OnConflict, Selector, Status, Undone};
 use toprope_policy::Contract;
-use toprope_policy::request::Ids;
 
-use crate::approval::{Approver, excerpt, fresh_id};
+use crate::approval::Approver;
+use crate::ids::{fresh_id, ids_of, lone_call};
+use crate::records::{Start, fields};
+use crate::text::excerpt;
 use crate::{Ending, Error, Execution, Gate, Report, Request};
 
 /// The exit status of a failed contract.
@@ -186,7 +187,7 @@ impl Gate {
     }
 
     fn hold_to(&mut self, terms: &Terms, subject: &Subject, checks: Checks) -> Verification {
-        let started = Timestamp::now();
+        let started = Start::now();
         let mut result = Verification { contract: terms.name.clone(), ..Verification::default() };
         let judged = self.judge_clauses(&terms.contract, subject, checks, &mut result);
         result.errors.extend(judged.err().map(|error| format!("it cannot be checked: {error}")));
@@ -207,7 +208,7 @@ impl Gate {
 
         let call = Call { tool_name: "verify".into(), ..subject.call.clone() };
         let error = (!result.passed).then_some("verification_failed");
-        let record = undo::outcome(call, started, error, "verification", json!(result));
+        let record = Record::Tool(started.ended(&call, error, fields([("verification", json!(result))])));
         if let Err(error) = Log::open(&self.policy.dirs().state).and_then(|log| log.append(&record)) {
             result.errors.push(format!("its result is missing from the audit log: {error}"));
             result.passed = false;
@@ -255,9 +256,7 @@ impl Gate {
 
     /// Takes one check along the same path as any command. The error says how it failed.
     fn check(&mut self, line: &str, call: &Call, checks: &mut Checks) -> Result<(), String> {
-        let Call { session_id, turn_id, tool_call_id, .. } = call.clone();
-        let mut request = Request::shell(line);
-        request.ids = Ids { session: Some(session_id), turn: Some(turn_id), call: Some(tool_call_id) };
+        let mut request = Request { ids: ids_of(call), ..Request::shell(line) };
         (request.cwd, request.actor) = (Some(self.policy.workspace().to_owned()), checks.actor.clone());
         let input = File::open("/dev/null").map_err(|error| format!("did not run: {error}"))?;
         let streams = [input.as_fd(), rustix::stdio::stderr(), rustix::stdio::stderr()];
@@ -301,7 +300,7 @@ impl Gate {
         let Some(history) = history else { return Ok(()) };
         result.unsaved = history.unsaved().into_iter().map(Path::to_owned).collect();
         result.external = history.external().into_iter().map(str::to_owned).collect();
-        let call = undo::own_call();
+        let call = lone_call("undo");
         result.undone = self.undo_as(call.clone(), history, OnConflict::Skip, "a contract failed")?;
         result.rollback = Some(call.tool_call_id).filter(|_| result.undone.summary.changed() > 0);
         Ok(())

@@ -6,7 +6,7 @@ use toprope_audit::Call;
 use toprope_journal::Selector;
 
 use super::{Checks, Subject, Verification, recorded};
-use crate::approval::fresh_id;
+use crate::ids::fresh_id;
 use crate::{Error, Gate};
 
 /// The name of the contract that gates turns.

@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
-use toprope_audit::{Call, Log, Permission, Record, Status, Timestamp, Tool};
+use serde_json::json;
+use toprope_audit::{Call, Log, Record};
 use toprope_journal::{self as journal, History, Journal, OnConflict, Recorder, RunInfo, Selector, Settings, Undone};
 
-use crate::approval::{excerpt, fresh_id};
+use crate::ids::lone_call;
+use crate::records::{Start, fields};
+use crate::text::excerpt;
 use crate::{Error, Gate};
 
 impl Gate {
@@ -81,7 +83,7 @@ impl Gate {
 
     /// Takes changes back, and returns the undo's own ID with what it did.
     pub fn undo(&self, history: History, on_conflict: OnConflict) -> Result<(String, Undone), Error> {
-        let call = own_call();
+        let call = lone_call("undo");
         Ok((call.tool_call_id.clone(), self.undo_as(call, history, on_conflict, "the caller asked for it")?))
     }
 
@@ -95,18 +97,8 @@ impl Gate {
         let mut runs: Vec<_> = history.runs().map(|run| run.info().call.clone()).collect();
         runs.dedup();
         let request = format!("undo {}", runs.join(" "));
-        let (log, started) = (Log::open(&self.policy.dirs().state)?, Timestamp::now());
-        log.append(&Record::Permission(Permission {
-            call: call.clone(),
-            mode: self.policy.mode().to_string(),
-            decision: "allow".into(),
-            reason: reason.into(),
-            created_at: started,
-            extra: crate::trail::own_action([
-                ("request", json!(excerpt(&request))),
-                ("workspace", json!(self.policy.workspace().to_string_lossy())),
-            ]),
-        }))?;
+        let (log, started) = (Log::open(&self.policy.dirs().state)?, Start::now());
+        log.append(&self.own_action(&call, reason.into(), fields([("request", json!(excerpt(&request)))])))?;
         let result = history.undo(self.run_info(&call, &request), on_conflict);
         let (error, details) = match &result {
             Ok(Undone { summary, skipped, overwritten, .. }) => {
@@ -122,26 +114,7 @@ impl Gate {
             }
             Err(error) => (Some("undo_failed"), json!({"runs": runs, "error": excerpt(&error.to_string())})),
         };
-        log.append(&outcome(call, started, error, "undo", details))?;
+        log.append(&Record::Tool(started.ended(&call, error, fields([("undo", details)]))))?;
         Ok(result?)
     }
-}
-
-/// The `tool` record of something that toprope did itself.
-pub(crate) fn outcome(call: Call, started_at: Timestamp, error: Option<&str>, key: &str, details: Value) -> Record {
-    Record::Tool(Tool {
-        call,
-        status: if error.is_none() { Status::Success } else { Status::Error },
-        error_code: error.map(str::to_owned),
-        started_at,
-        completed_at: Timestamp::now(),
-        duration_ms: started_at.0.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64),
-        extra: [(key.to_owned(), details)].into_iter().collect(),
-    })
-}
-
-/// IDs for an undo that belongs to no session.
-pub(super) fn own_call() -> Call {
-    let id = fresh_id();
-    Call { session_id: id.clone(), turn_id: id.clone(), tool_call_id: id, tool_name: "undo".into() }
 }

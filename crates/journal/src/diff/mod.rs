@@ -18,6 +18,7 @@ use crate::store::Content;
 use crate::undo::git::{self, Role};
 use crate::{History, Journal};
 use patch::Omitted;
+pub use patch::hunks;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

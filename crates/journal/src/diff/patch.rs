@@ -55,7 +55,14 @@ pub fn of(difference: &Difference, masks: bool) -> Patch {
     if before == after {
         return Err(Omitted::Secret);
     }
-    Ok(Some(TextDiff::configure().timeout(PATIENCE).diff_lines(&before, &after).unified_diff().to_string()))
+    Ok(Some(hunks(&before, &after, 3)))
+}
+
+/// The hunks of a unified diff, with so many lines of context. Each crate that compared texts itself would get its own
+/// copy of the algorithms, which are large.
+#[inline(never)]
+pub fn hunks(before: &str, after: &str, context: usize) -> String {
+    TextDiff::configure().timeout(PATIENCE).diff_lines(before, after).unified_diff().context_radius(context).to_string()
 }
 
 fn bytes(side: Option<&Side>) -> Result<Vec<u8>, Omitted> {

@@ -34,8 +34,10 @@ pub struct Route {
 pub struct Exchange<'a> {
     pub origin: &'a Origin,
     pub method: &'a str,
+    /// As it will be sent. The proxy has refused one with a `.` or `..` segment, however it is encoded.
     pub path: &'a str,
     pub query: Option<&'a str>,
+    /// Present for a review that needs it, or its start.
     pub body: Option<&'a [u8]>,
 }
 

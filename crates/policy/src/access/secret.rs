@@ -31,8 +31,11 @@ pub enum Source {
 /// How a request carries a secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Header {
+    /// `Authorization: Bearer VALUE`
     Bearer,
+    /// `Authorization: Basic base64(user:VALUE)`
     Basic { user: String },
+    /// `NAME: VALUE`
     Named(String),
 }
 

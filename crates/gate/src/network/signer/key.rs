@@ -2,13 +2,13 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use toprope_policy::grant::UserDirs;
 
-use crate::approval::fresh_id;
+use crate::files::private_dir;
+use crate::ids::fresh_id;
 use crate::machine::{Asked, SearchPath, UserGit};
 
 /// Long enough to type a passphrase, or to touch a token.
@@ -33,8 +33,7 @@ impl Key {
 
     pub fn sign(&self, identity: &str, payload: &[u8]) -> Result<Vec<u8>, String> {
         let dir = self.dirs.state.join(format!("signing-{}", fresh_id()));
-        let prepare =
-            || fs::DirBuilder::new().mode(0o700).create(&dir).and_then(|()| fs::write(dir.join("text"), payload));
+        let prepare = || private_dir(&dir).and_then(|()| fs::write(dir.join("text"), payload));
         let signed = prepare().and_then(|()| self.sign_in(&dir, identity)).map_err(|error| error.to_string());
         let _ = fs::remove_dir_all(&dir);
         signed

@@ -6,24 +6,25 @@ mod key;
 
 use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use serde_json::json;
-use sha2::{Digest, Sha256};
-use toprope_audit::{Permission, Record, Timestamp};
 use toprope_egress::{Denial, Event, Stage, Warden as _};
 use toprope_git::Repository;
 use toprope_git::config::{self, Entry};
 use toprope_git::signable::Signable;
-use toprope_policy::Mode;
+use toprope_policy::{Mode, Verdict};
 
 use self::key::Key;
 use super::bridge::Caller;
 use super::warden::{Warden, lock};
-use crate::approval::{excerpt, fresh_id};
+use crate::files::private_dir;
+use crate::ids::{digest, fresh_id, short_digest};
 use crate::machine::{SIGNS, UserGit};
+use crate::records::{fields, permission};
+use crate::text::excerpt;
 use crate::trail::PolicyHash;
 use crate::{Error, Gate};
 
@@ -43,9 +44,9 @@ pub(super) struct Signer {
 
 /// Puts a file in `dir` under a name that its content decides, so that runs can share it.
 fn publish(dir: &Path, content: &[u8]) -> io::Result<PathBuf> {
-    let path = dir.join(hex::encode(&Sha256::digest(content)[..8]));
+    let path = dir.join(short_digest(content, 8));
     if fs::read(&path).ok().as_deref() != Some(content) {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        private_dir(dir)?;
         let draft = dir.join(fresh_id());
         fs::File::options().write(true).create_new(true).mode(0o700).open(&draft)?.write_all(content)?;
         fs::rename(draft, &path)?;
@@ -109,24 +110,15 @@ impl Signer {
         if !key.answers_to(wanted, &self.identity) {
             return Err(format!("it asks for the key {wanted}, and the signer uses only your user.signingKey"));
         }
-        let fields = [
+        let extra = fields([
             ("rule", json!("git.signing")),
-            ("policyHash", self.policy_hash.to_json()),
+            self.policy_hash.field(),
             ("pid", json!(std::process::id())),
-            ("signed", json!(hex::encode(Sha256::digest(payload)))),
-        ];
-        let record = Permission {
-            call: warden.call.clone(),
-            mode: self.mode.to_string(),
-            decision: "allow".into(),
-            reason: excerpt(&format!("Sign {what} as {maker}: {subject}")),
-            created_at: Timestamp::now(),
-            extra: fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
-        };
-        warden
-            .log
-            .append(&Record::Permission(record))
-            .map_err(|error| format!("the audit log cannot be written: {error}"))?;
+            ("signed", json!(digest(payload))),
+        ]);
+        let reason = excerpt(&format!("Sign {what} as {maker}: {subject}"));
+        let record = permission(&warden.call, self.mode, Verdict::Allow, reason, extra);
+        warden.log.append(&record).map_err(|error| format!("the audit log cannot be written: {error}"))?;
         key.sign(&self.identity, payload)
     }
 }
