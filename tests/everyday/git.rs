@@ -151,7 +151,11 @@ fn a_user_who_signs_commits_gets_unsigned_ones_and_is_told() {
     world.host("git config --global commit.gpgSign true; git config --global tag.gpgSign true");
     world.jailed(&[], "git status; git switch -qc topic").finish().ok().quiet();
     world.jailed(&[], "git commit -q --allow-empty -m 2 && git tag v1").finish().ok().says(&["unsigned"]);
-    world.host("git log -1 --format=%s v1 | grep -x 2; git config --global --unset commit.gpgSign");
+    world.host("git log -1 --format=%s v1 | grep -x 2; git config commit.gpgSign false");
+    let unwanted =
+        "git commit -q --allow-empty -m a && git worktree add -q tree && git -C tree commit -q --allow-empty -m b";
+    world.jailed(&[], unwanted).finish().ok().quiet();
+    world.host("git config --global --unset commit.gpgSign");
 
     world.host("git config --global --unset tag.gpgSign; git config commit.gpgSign true");
     world.jailed(&[], "git commit -q --allow-empty -m 3").finish().says(&["--secret signing"]);

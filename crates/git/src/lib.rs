@@ -10,4 +10,4 @@ mod repository;
 pub mod signable;
 
 pub use index::{Index, Reverted, revert_staging, same_staging};
-pub use repository::Repository;
+pub use repository::{Repository, turns_off};

@@ -54,7 +54,8 @@ impl Repository {
             return true;
         }
         let named = if self.git_dir == self.common_dir {
-            let value = ["config.worktree", "config"].iter().find_map(|name| self.setting(name, "core.worktree"));
+            let value =
+                ["config.worktree", "config"].iter().find_map(|name| setting(&self.common_dir, name, "core.worktree"));
             value.map(|value| self.git_dir.join(OsStr::from_bytes(&value)))
         } else if self.git_dir.parent() == Some(&self.common_dir.join("worktrees")) {
             // The last component stays unresolved: a planted `.git` may be a link to the real one.
@@ -78,17 +79,25 @@ impl Repository {
     }
 
     fn hash(&self) -> HashKind {
-        match self.setting("config", "extensions.objectformat") {
+        match setting(&self.common_dir, "config", "extensions.objectformat") {
             Some(format) if format == "sha256" => HashKind::Sha256,
             _ => HashKind::Sha1,
         }
     }
+}
 
-    /// The last value of `key` in one file of the common directory. Like git at this stage, it follows no include.
-    fn setting(&self, name: &str, key: &str) -> Option<BString> {
-        let content = file::read(&self.common_dir.join(name), config::SIZE_LIMIT).ok()?;
-        config::parse(&content).ok()?.into_iter().rfind(|entry| entry.key == key)?.value
-    }
+/// Whether the repository with this git directory turns a boolean setting off, which outranks the user's own files.
+pub fn turns_off(git_dir: &Path, key: &str) -> bool {
+    let common_dir = pointer(&git_dir.join("commondir"), "");
+    let own = setting(git_dir, "config.worktree", key)
+        .or_else(|| setting(common_dir.as_deref().unwrap_or(git_dir), "config", key));
+    own.is_some_and(|value| config::boolean(&value) == Some(false))
+}
+
+/// The last value of `key` in one file of a git directory. Like git when it finds a repository, it follows no include.
+fn setting(dir: &Path, name: &str, key: &str) -> Option<BString> {
+    let content = file::read(&dir.join(name), config::SIZE_LIMIT).ok()?;
+    config::parse(&content).ok()?.into_iter().rfind(|entry| entry.key == key)?.value
 }
 
 /// The path that the file at `path` holds after `prefix`, taken from that file's directory.

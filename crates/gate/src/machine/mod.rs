@@ -12,6 +12,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use toprope_git::config::SIGNS;
 use toprope_policy::access::HostCommand;
 use toprope_policy::grant::{Grant, PathPattern, UserDirs};
 use toprope_policy::host::{Ambient, Host, Pin, Program, Resolved, Signer};
@@ -20,7 +21,7 @@ use toprope_sandbox::{Shown, Surroundings};
 pub(crate) use self::outside::Asked;
 pub(crate) use self::programs::SearchPath;
 pub(crate) use self::resolve::resolve;
-pub(crate) use self::user_git::{SIGNS, UserGit, may_set};
+pub(crate) use self::user_git::{UserGit, may_set};
 
 use crate::files;
 use crate::host::{Reading, UNREACHABLE};

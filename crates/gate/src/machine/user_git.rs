@@ -12,9 +12,6 @@ use toprope_policy::host::Signer;
 use super::{Asked, SearchPath};
 use crate::files;
 
-/// The settings that have git sign.
-pub const SIGNS: [&str; 3] = ["commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated"];
-
 struct Entry {
     key: String,
     value: String,

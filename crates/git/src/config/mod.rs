@@ -13,6 +13,9 @@ pub use parse::{ParseError, parse};
 /// The largest configuration file that is read, in bytes.
 pub const SIZE_LIMIT: usize = 4 << 20;
 
+/// The settings that have git sign what it makes, and fail without the key.
+pub const SIGNS: [&str; 3] = ["commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated"];
+
 /// One setting, as `git config --list` shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {

@@ -27,8 +27,9 @@ const WRITING_TIME: Duration = Duration::from_secs(2);
 /// Linux gives a server that asks for any port one from here up.
 const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
-/// Git writes one of these, or its lock, on the way to a commit.
-const COMMIT_DRAFTS: [&str; 3] = ["COMMIT_EDITMSG", "MERGE_MSG", "TAG_EDITMSG"];
+/// Git writes one of these, or its lock, on the way to a commit or a tag. Each has the setting that gets that signed.
+const DRAFTS: [(&str, &str); 3] =
+    [("COMMIT_EDITMSG", "commit.gpgsign"), ("MERGE_MSG", "commit.gpgsign"), ("TAG_EDITMSG", "tag.gpgsign")];
 
 #[derive(Default)]
 pub struct Remarks {
@@ -105,7 +106,9 @@ impl Broker<'_, '_> {
     pub(super) fn remark_authored(&mut self, path: &Path) {
         self.remarks.unsigned |= self.view.lacks_signing_key
             && self.grant.access.signer.is_none()
-            && path.file_stem().is_some_and(|stem| COMMIT_DRAFTS.iter().any(|name| stem == *name));
+            && DRAFTS.iter().any(|(name, key)| {
+                path.file_stem() == Some(name.as_ref()) && !toprope_git::turns_off(path.parent().unwrap_or(path), key)
+            });
         if path.file_name().and_then(FileKind::of).is_some()
             && self.remarks.authored.len() < MOST
             && let Ok(file) = paths::open_exact(rustix::fs::CWD, path)

@@ -19,13 +19,9 @@ const INCLUDE_DEPTH: usize = 10;
 const GIT_READS: [&str; 5] =
     ["core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template", "init.templatedir"];
 
-/// Settings that have git sign what it makes, and fail without the key.
-const GIT_SIGNS: [&str; 3] = ["commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated"];
-
 pub(super) fn asks_to_sign(entry: &Entry) -> bool {
-    let is_off =
-        |value: &[u8]| ["", "0", "false", "no", "off"].iter().any(|no| value.eq_ignore_ascii_case(no.as_bytes()));
-    GIT_SIGNS.iter().any(|key| entry.key == *key) && !entry.value.as_ref().is_some_and(|value| is_off(value))
+    config::SIGNS.iter().any(|key| entry.key == *key)
+        && entry.value.as_ref().is_none_or(|value| config::boolean(value) != Some(false))
 }
 
 /// Git's filter for a masked file. A stash ends by rewriting each file whose size or time differs from the index's, so

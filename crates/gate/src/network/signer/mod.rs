@@ -13,7 +13,7 @@ use std::sync::Mutex;
 use serde_json::json;
 use toprope_egress::{Denial, Event, Stage, Warden as _};
 use toprope_git::Repository;
-use toprope_git::config::{self, Entry};
+use toprope_git::config::{self, Entry, SIGNS};
 use toprope_git::signable::Signable;
 use toprope_policy::{Mode, Verdict};
 
@@ -22,7 +22,7 @@ use super::bridge::Caller;
 use super::warden::{Warden, lock};
 use crate::files::private_dir;
 use crate::ids::{digest, fresh_id, short_digest};
-use crate::machine::{SIGNS, UserGit};
+use crate::machine::UserGit;
 use crate::records::{fields, permission};
 use crate::text::excerpt;
 use crate::trail::PolicyHash;
