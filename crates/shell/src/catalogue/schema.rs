@@ -53,6 +53,8 @@ pub struct Spec {
     pub local_options: bool,
     /// A subcommand may come after any number of other words.
     pub deep: bool,
+    /// For it and its subcommands, `-h` alone is `--help`. To other programs it may be a host, or "halt".
+    pub short_help: bool,
     pub reader: Option<Reader>,
     pub sub: BTreeMap<String, Box<Spec>>,
     pub examples: BTreeMap<String, String>,

@@ -99,10 +99,10 @@ impl Walker<'_> {
             _ => {}
         }
         let arguments = Arguments::parse(name, spec, &words);
+        let is_help =
+            |word: &str| word == "--help" || (word == "-h" && arguments.path.iter().any(|(_, spec)| spec.short_help));
         if let ([only], []) = (arguments.options.as_slice(), arguments.operands.as_slice())
-            && words
-                .last()
-                .is_some_and(|last| last.text() == "--help" || (words.len() == 1 && last.text() == "--version"))
+            && words.last().is_some_and(|last| is_help(last.text()) || (words.len() == 1 && last.text() == "--version"))
             && only.value.is_none()
             && arguments.unclear.is_empty()
             && arguments
