@@ -59,7 +59,12 @@ impl Address {
             return Err(OriginError::UserInfo);
         }
         let host = url.host_str().ok_or(OriginError::NoHost)?;
-        let host = Host::parse(host.strip_suffix('.').unwrap_or(host))?;
+        // A final dot may be spelt `%2e`, so it goes only once the name is decoded.
+        let host = match Host::parse(host)? {
+            Host::Domain(name) if name.ends_with("..") => return Err(url::ParseError::EmptyHost.into()),
+            Host::Domain(name) if name.ends_with('.') => Host::parse(&name[..name.len() - 1])?,
+            host => host,
+        };
         let port = url.port().or(usual_port(scheme)).ok_or(OriginError::NoPort)?;
         let rest = url[url::Position::BeforePath..url::Position::AfterQuery].to_owned();
         Ok(Self { origin: Origin { scheme: scheme.to_owned(), host, port }, rest })
@@ -203,4 +208,18 @@ pub struct OriginGrant {
     pub origin: OriginPattern,
     /// It may resolve to a private or loopback address.
     pub private: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_final_dot_makes_no_other_host() {
+        let origin = |text| Address::parse(text).map(|address| address.origin.to_string());
+        for text in ["ssh://a.test.", "ssh://a.test%2e", "ssh://A.test\u{3002}"] {
+            assert_eq!(origin(text).as_deref(), Ok("ssh://a.test"), "{text}");
+        }
+        assert!(origin("https://a.test..").is_err());
+    }
 }

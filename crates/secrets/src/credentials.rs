@@ -35,7 +35,8 @@ pub fn strip(content: &[u8]) -> Masked {
             let mut open = Open::default();
             open.read(original);
             // A YAML list or an INI value goes on in the lines that are indented further.
-            while let Some(next) = lines.next_if(|next| open.is_open() || is_continuation(original, next)) {
+            let continues = continuation_of(original);
+            while let Some(next) = lines.next_if(|next| open.is_open() || continues(next)) {
                 open.read(next);
             }
         } else {
@@ -84,13 +85,16 @@ fn is_telling(comment: &str) -> bool {
     credential(comment.trim_start_matches(['#', ';', ' '])).is_some() || is_unnamed(comment) || looks_random(comment)
 }
 
-fn is_continuation(first: &[u8], next: &[u8]) -> bool {
+/// Tells the lines that go on with the value in `first`, which is read once however many they are.
+fn continuation_of(first: &[u8]) -> impl Fn(&[u8]) -> bool {
     let indent = |line: &[u8]| line.find_not_byteset(b" \t").unwrap_or(0);
-    // TOML and npm let any line be indented, so one that assigns is a setting of its own. Base64 only ends in `=`.
-    let assigns = next.trim_ascii().trim_end_with(|c| c == '=').contains(&b'=') && first.contains(&b'=');
-    let is_item =
-        first.trim_ascii().ends_with(b":") && next.trim_ascii().starts_with(b"- ") && indent(next) == indent(first);
-    (indent(next) > indent(first) && !assigns) || is_item
+    let (depth, has_equals, opens_list) = (indent(first), first.contains(&b'='), first.trim_ascii().ends_with(b":"));
+    move |next| {
+        // TOML and npm let any line be indented, so one that assigns is a setting of its own. Base64 only ends in `=`.
+        let assigns = has_equals && next.trim_ascii().trim_end_with(|c| c == '=').contains(&b'=');
+        let is_item = opens_list && next.trim_ascii().starts_with(b"- ") && indent(next) == depth;
+        (indent(next) > depth && !assigns) || is_item
+    }
 }
 
 /// What a value has opened and not yet closed.

@@ -191,3 +191,16 @@ fn tool_settings_lose_their_credentials_and_stay_valid() {
         assert_eq!(strip_credentials(content.as_bytes()), None, "{content}");
     }
 }
+
+#[test]
+fn json_hides_a_secret_in_a_name_or_under_a_repeated_one() {
+    let token = format!("ghp_{}", "hunter2".repeat(6));
+    for content in [
+        format!(r#"{{"{token}": "a"}}"#),
+        format!(r#"{{"a": "{token}", "a": "b"}}"#),
+        r#"{"password": "hunter2", "password": ""}"#.into(),
+    ] {
+        assert!(masked("credentials.json", &content).is_some_and(|copy| !copy.contains("hunter2")), "{content}");
+    }
+    assert_eq!(masked("credentials.json", r#"{"a": "b", "a": "c"}"#), None);
+}

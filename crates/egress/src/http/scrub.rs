@@ -78,8 +78,11 @@ impl Scrubber {
     }
 
     fn find(&self, text: &[u8]) -> Vec<std::ops::Range<usize>> {
-        let spans =
-            self.spellings.iter().flat_map(|finder| finder.find_iter(text).map(|at| at..at + finder.needle().len()));
+        // A secret may overlap itself, and where the stream is cut must not decide which of the two goes.
+        let spans = self.spellings.iter().flat_map(|finder| {
+            let next = move |at: &usize| Some(at + 1 + finder.find(&text[at + 1..])?);
+            std::iter::successors(finder.find(text), next).map(|at| at..at + finder.needle().len())
+        });
         spans.collect()
     }
 }
@@ -115,6 +118,11 @@ mod tests {
             let expected = "abab ******** ********** ********* *********** ********";
             assert_eq!(scrubbed(&["abab-1/a", "axyz"], text, size), expected, "{size}");
         }
+    }
+
+    #[test]
+    fn a_secret_that_overlaps_itself_goes_twice() {
+        assert!((1..=10).all(|size| scrubbed(&["ab-ab"], " ab-ab-ab ", size) == " ******** "));
     }
 
     #[test]

@@ -14,7 +14,10 @@ pub fn mask(text: &str, is_innocent: fn(&str) -> bool) -> Option<Masked> {
     let Ok(mut document) = serde_json::from_str::<Value>(text) else {
         return Some(Masked { content: b"{}\n".into(), keys: Vec::new() });
     };
-    if !holds_secret(&document, false, is_innocent) {
+    // The text shows more than its values: the names, and what a repeated name replaced.
+    let has_repeats = || text.matches('"').count() > document.to_string().matches('"').count();
+    let shows_more = || find_token(text).is_some() || (redact(text) != text && has_repeats());
+    if !holds_secret(&document, false, is_innocent) && !shows_more() {
         return None;
     }
     let mut masked = Masked::default();
