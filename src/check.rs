@@ -76,12 +76,7 @@ fn batch(mut gate: Gate, args: &RequestArgs) -> io::Result<()> {
             broken = gate.refresh().err().map(|error| error.to_string());
         }
         let request = match str::from_utf8(&line) {
-            _ if line.len() > SIZE_LIMIT => {
-                if !line.ends_with(b"\n") {
-                    input.skip_until(b'\n')?;
-                }
-                Err("invalid request: it is larger than 16 MiB".to_owned())
-            }
+            _ if line.len() > SIZE_LIMIT => Err("invalid request: it is larger than 16 MiB".to_owned()),
             Ok(text) => Request::from_json(text).map_err(|error| error.to_string()),
             Err(_) => Err("invalid request: it is not UTF-8 text".to_owned()),
         };
@@ -96,5 +91,10 @@ fn batch(mut gate: Gate, args: &RequestArgs) -> io::Result<()> {
         serde_json::to_writer(&mut answer, &reply)?;
         answer.push(b'\n');
         output.write_all(&answer)?;
+        if line.len() > SIZE_LIMIT && !line.ends_with(b"\n") {
+            // The line may never end, so its answer goes first.
+            output.flush()?;
+            input.skip_until(b'\n')?;
+        }
     }
 }

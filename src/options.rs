@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use toprope_gate::nested::Form;
 use toprope_gate::policy::origin::OriginPattern;
-use toprope_gate::policy::request::{Ids, SIZE_LIMIT};
+use toprope_gate::policy::request::{Ids, SIZE_LIMIT, check_breadth};
 use toprope_gate::policy::{Boundary, NetworkOverrides, Overrides, secret_name, variable_name};
 use toprope_gate::{Mode, Options, Request, read_stream};
 
@@ -172,11 +172,12 @@ impl RequestArgs {
     }
 }
 
-/// The text of a file, or of standard input for `-`.
+/// The text of a file, or of standard input for `-`, within the limits of a request.
 pub fn read_text(path: &Path) -> Result<String, Failure> {
     let text = match path == Path::new("-") {
         true => read_stream(io::stdin(), SIZE_LIMIT),
         false => File::open(path).and_then(|file| read_stream(file, SIZE_LIMIT)),
     };
+    let text = text.and_then(|text| check_breadth(&text).map(|()| text).map_err(io::Error::other));
     text.map_err(|error| Failure::unreadable(path, error))
 }

@@ -12,6 +12,7 @@ use std::process::ExitCode;
 
 use toprope_gate::hooked::{Conversation, LODGING, Moment, Setting, bound_session};
 use toprope_gate::policy::grant::UserDirs;
+use toprope_gate::policy::request::json_fault;
 use toprope_gate::policy::server;
 use toprope_gate::policy::tool::{PATCH, Tool, is_conversational};
 use toprope_gate::{Action, Request, escaped, user_dirs};
@@ -46,8 +47,10 @@ struct Hook {
 /// Every way out but a reply is exit status 2 with a line on standard error, which each agent takes for a refusal.
 pub fn main(Args { host }: Args) -> Outcome {
     let watchdog = Watchdog::start();
-    let event: Event = serde_json::from_str(read_text(Path::new("-"))?.trim_start_matches('\u{feff}'))
-        .map_err(|error| Failure::Invalid(format!("this is no hook event of {}: {error}", host.title())))?;
+    let event: Event =
+        serde_json::from_str(read_text(Path::new("-"))?.trim_start_matches('\u{feff}')).map_err(|error| {
+            Failure::Invalid(format!("this is no hook event of {}: {}", host.title(), json_fault(&error)))
+        })?;
     let (kind, was_sent_back) = (event.kind, event.stop_hook_active);
     let reply = Hook::new(host, event, watchdog).and_then(|hook| match kind {
         Kind::Before => hook.before().map(Some),

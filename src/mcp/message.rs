@@ -2,7 +2,7 @@
 
 use rmcp::model::{ErrorCode, ErrorData};
 use serde_json::{Value, json};
-use toprope_gate::policy::request::SIZE_LIMIT;
+use toprope_gate::policy::request::{SIZE_LIMIT, check_breadth, json_fault};
 
 use super::json;
 
@@ -56,6 +56,7 @@ impl Message {
             let id = json::get(text, &["id"]).and_then(|id| serde_json::from_str(id).ok());
             Box::new(Fault::new(code, why, text, id.filter(is_id).unwrap_or_default()))
         };
+        check_breadth(&text).map_err(|why| fault(ErrorCode::INVALID_REQUEST, why, &text))?;
         let (text, value): (_, Value) = match serde_json::from_str(&text) {
             Ok(value) => (text, value),
             Err(_) => {
@@ -63,7 +64,7 @@ impl Message {
                 match serde_json::from_str(&text) {
                     Ok(value) => (text, value),
                     Err(error) if error.to_string().starts_with("recursion") => {
-                        return Err(fault(ErrorCode::INVALID_REQUEST, "it is nested more than 127 deep", &text));
+                        return Err(fault(ErrorCode::INVALID_REQUEST, &json_fault(&error), &text));
                     }
                     Err(error) => {
                         return Err(fault(ErrorCode::PARSE_ERROR, &format!("it is not JSON ({error})"), &text));

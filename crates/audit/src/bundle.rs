@@ -3,7 +3,6 @@
 //! The chain runs through other sessions' records, which a bundle must not disclose. So it is the signature that says
 //! that these records are all of the session's, and that the log was sound.
 
-use std::fs;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -46,7 +45,7 @@ impl Manifest {
 
     /// The manifest of the bundle in `path`, if the bundle is as `signer` made it. Whose key that is, is for the caller.
     pub fn verify(path: &Path) -> Result<Result<Self, Fault>, Error> {
-        let text = fs::read_to_string(path).map_err(Error::at(path))?;
+        let text = crate::file::read_text(path)?;
         let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
         let mut lines = lines.by_ref().filter(|(text, _)| !text.is_empty());
         let fault = |line, kind| Ok(Err(Fault { place: Place { file: path.to_owned(), line }, kind }));

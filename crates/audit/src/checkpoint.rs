@@ -20,7 +20,7 @@ pub struct Key(Ed25519KeyPair);
 
 impl Key {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let der = fs::read(path).map_err(Error::at(path))?;
+        let der = crate::file::read(path)?;
         Ed25519KeyPair::from_pkcs8_maybe_unchecked(&der).map(Self).map_err(|_| Error::NotAKey(path.to_owned()))
     }
 
@@ -57,7 +57,7 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// The checkpoints in a file that has one a line.
     pub(crate) fn read_all(path: &Path) -> Result<Vec<(Place, Self)>, Error> {
-        let text = fs::read_to_string(path).map_err(Error::at(path))?;
+        let text = crate::file::read_text(path)?;
         let lines = text.trim_start_matches('\u{feff}').lines().zip(1..).filter(|(text, _)| !text.trim().is_empty());
         let parse = |(text, line)| {
             let place = Place { file: path.to_owned(), line };

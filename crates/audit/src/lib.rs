@@ -12,6 +12,7 @@ mod chain;
 mod checkpoint;
 mod cursor;
 mod error;
+mod file;
 mod head;
 mod log;
 mod read;

@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 use crate::access::HostCommand;
 use crate::grant::PathPattern;
 
+/// What all the patterns of one line may cost in [`Host::expand`].
+pub const GLOB_BUDGET: usize = 500_000;
+
 /// What a path leads to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -72,7 +75,8 @@ pub trait Host {
     fn resolve(&self, path: &Path, follow_last: bool) -> Resolved;
 
     /// Some of the paths in `base` that match a shell pattern; all of them unless there are thousands.
-    fn expand(&self, base: &Path, pattern: &str) -> Vec<PathBuf>;
+    /// The search takes its cost, in names read, from `budget`.
+    fn expand(&self, base: &Path, pattern: &str, budget: &mut usize) -> Vec<PathBuf>;
 
     /// How a sandbox shows this resolved path, if it does so unasked.
     fn ambient(&self, path: &Path) -> Option<Ambient>;

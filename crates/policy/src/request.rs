@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::Value;
-use toprope_shell::Access;
+use toprope_shell::{Access, MAX_BYTES};
 
 use crate::diagnostic::suggestion;
 use crate::tool::Tool;
@@ -15,6 +15,34 @@ pub const SIZE_LIMIT: usize = 16 << 20;
 
 /// The most paths, URLs or credentials that a request may list.
 pub const LIST_LIMIT: usize = 1024;
+
+/// The most names and values in a request, an event or a message. Each takes far more memory than its text.
+const MOST_VALUES: usize = 1_000_000;
+
+/// Refuses JSON with too many names and values, before it is parsed.
+pub fn check_breadth(json: &str) -> Result<(), &'static str> {
+    if json.len() <= MOST_VALUES {
+        return Ok(());
+    }
+    let (mut bytes, mut in_string, mut count) = (json.bytes(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => drop(bytes.next()),
+            b'[' | b'{' | b',' | b':' if !in_string => count += 1,
+            _ => {}
+        }
+        if count > MOST_VALUES {
+            return Err("it has more than 1,000,000 names and values");
+        }
+    }
+    Ok(())
+}
+
+/// The parser's message, in which its limit on nesting is named.
+pub fn json_fault(error: &serde_json::Error) -> String {
+    error.to_string().replace("recursion limit exceeded", "it is nested more than 127 deep")
+}
 
 /// The capability that a request uses, with the fields that it cannot do without.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -131,8 +159,9 @@ impl Request {
                 r#"expected a JSON object, such as {"capability": "process.run", "command": "ls"}"#.into(),
             ));
         }
+        check_breadth(text).map_err(|why| InvalidRequest(why.into()))?;
         let wire: Wire = serde_json::from_str(text).map_err(|error| {
-            let message = error.to_string();
+            let message = json_fault(&error);
             InvalidRequest(suggestion(&message).map_or_else(|| message.clone(), |help| format!("{message}; {help}")))
         })?;
         let request = wire.into_request().map_err(InvalidRequest)?;
@@ -142,10 +171,13 @@ impl Request {
 
     /// Checks that the request has what its capability needs.
     pub fn validate(&self) -> Result<(), InvalidRequest> {
+        const TOO_LONG: &str = "the command is longer than 1 MiB; put its data in a file";
         let has_nul = |text: &std::ffi::OsStr| text.as_encoded_bytes().contains(&0);
         let longest = self.paths.len().max(self.urls().len()).max(self.credentials.len());
         let fault = match &self.action {
             _ if longest > LIST_LIMIT => "it lists over 1,024 paths, URLs or credentials; split it up",
+            Action::Argv(argv) if argv.iter().map(|word| word.len() + 1).sum::<usize>() > MAX_BYTES => TOO_LONG,
+            Action::Shell(line) if line.len() > MAX_BYTES => TOO_LONG,
             Action::Argv(argv) if argv.first().is_none_or(|program| program.is_empty()) => "`argv` names no program",
             Action::Argv(argv) if argv.iter().any(|word| has_nul(word)) => "`argv` holds a NUL character",
             Action::Shell(line) if line.trim().is_empty() => "the command is empty",

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::walker::TOO_DEEP;
 use crate::{Context, Effect, Word};
 
 /// Everything that a line may run. Text that is not blank always yields at least one command.
@@ -29,6 +30,11 @@ impl Analysis {
             Effect::NotUnderstood(reason) => Some(reason.as_str()),
             _ => None,
         })
+    }
+
+    /// Whether it is nested deeper than [`MAX_DEPTH`](crate::MAX_DEPTH).
+    pub fn is_too_deep(&self) -> bool {
+        self.effects().any(|effect| matches!(effect, Effect::NotUnderstood(reason) if reason.ends_with(TOO_DEEP)))
     }
 
     /// The distinct effects in the notation of a program file's examples: `read a, write b`, or `nothing`.

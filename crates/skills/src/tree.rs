@@ -11,7 +11,7 @@ use crate::Error;
 pub(crate) const MOST_FILES: usize = 2000;
 pub(crate) const LARGEST_FILE: u64 = 16 << 20;
 const LARGEST_TREE: u64 = 64 << 20;
-const LONGEST_PATH: usize = 1024;
+pub(crate) const LONGEST_PATH: usize = 1024;
 const DEEPEST_PATH: usize = 32;
 const MOST_HOPS: usize = 8;
 
@@ -55,14 +55,18 @@ pub(crate) enum Entry<C> {
 
 /// A path as a source spells it, without `.` and doubled slashes.
 pub(crate) fn clean_path(raw: &[u8]) -> Result<String, Error> {
-    let refuse = |why| Error::refused(&String::from_utf8_lossy(raw), why);
+    const TOO_LONG: &str = "is over 1,024 bytes or 32 names long";
+    let refuse = |why| Error::refused(&String::from_utf8_lossy(&raw[..raw.len().min(LONGEST_PATH)]), why);
+    if raw.len() > LONGEST_PATH {
+        return Err(refuse(TOO_LONG));
+    }
     let text = str::from_utf8(raw).map_err(|_| refuse("has a name that is not UTF-8"))?;
     let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     Err(refuse(match () {
         _ if text.starts_with('/') => "is an absolute path",
         _ if parts.contains(&"..") => "climbs out with `..`",
         _ if text.contains(|c: char| c.is_control() || c == '\\') => "has a control character or `\\` in its name",
-        _ if text.len() > LONGEST_PATH || parts.len() > DEEPEST_PATH => "is over 1,024 bytes or 32 names long",
+        _ if parts.len() > DEEPEST_PATH => TOO_LONG,
         _ => return Ok(parts.join("/")),
     }))
 }

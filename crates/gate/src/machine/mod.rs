@@ -1,5 +1,6 @@
 //! Answers the policy's questions about this machine. It only ever reads.
 
+mod expand;
 mod git;
 mod go;
 mod outside;
@@ -25,9 +26,6 @@ pub(crate) use self::user_git::{UserGit, may_set};
 
 use crate::files;
 use crate::host::{Reading, UNREACHABLE};
-
-/// More matches of one pattern than this are left to the sandbox.
-const MATCH_LIMIT: usize = 2000;
 
 pub(crate) struct Machine {
     workspace: PathBuf,
@@ -58,19 +56,8 @@ impl Host for Machine {
         resolve(path, Some(&self.workspace), follow_last)
     }
 
-    fn expand(&self, base: &Path, pattern: &str) -> Vec<PathBuf> {
-        // To bash, `**` is a plain `*` unless an option says otherwise.
-        let pattern = format!(
-            "{}/{}",
-            glob::Pattern::escape(base.to_string_lossy().trim_end_matches('/')),
-            pattern.trim_end_matches('/').replace("**", "*")
-        );
-        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        // With that option the walk would skip hidden names even where the pattern spells the dot.
-        let Ok((walk, shell)) = glob::glob(&pattern).and_then(|walk| Ok((walk, glob::Pattern::new(&pattern)?))) else {
-            return Vec::new();
-        };
-        walk.take(MATCH_LIMIT).flatten().filter(|path| shell.matches_path_with(path, options)).collect()
+    fn expand(&self, base: &Path, pattern: &str, budget: &mut usize) -> Vec<PathBuf> {
+        expand::expand(base, pattern, budget)
     }
 
     fn ambient(&self, path: &Path) -> Option<Ambient> {

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use toprope_policy::grant::{beneath, normalised};
-use toprope_policy::host::{Host, Kind, Program};
+use toprope_policy::host::{GLOB_BUDGET, Host, Kind, Program};
 use toprope_shell::{Analysis, Command, Effect, Role, Target, Word};
 use toprope_skills::{LOCATIONS, Language, Site, interpreter, is_valid_name};
 
@@ -84,7 +84,7 @@ impl Gate {
     }
 
     /// The skill whose code a command runs, and whether it plainly runs one of its scripts and nothing else.
-    fn call(&self, command: &Command, cwd: &Path, is_piped: bool) -> Option<(Found, bool)> {
+    fn call(&self, command: &Command, cwd: &Path, is_piped: bool, glob_budget: &mut usize) -> Option<(Found, bool)> {
         let dir = command.dir.as_deref().unwrap_or(cwd);
         let words: Vec<_> = command.words.iter().map(Word::literal).collect();
         let is_plain = || {
@@ -107,7 +107,7 @@ impl Gate {
         let opened = command.effects.iter().flat_map(|effect| match effect {
             Effect::File(file) => match &file.target {
                 Target::Path(path) if file.redirect => vec![path.clone()],
-                Target::Glob { base, pattern } => self.machine.expand(base, pattern),
+                Target::Glob { base, pattern } => self.machine.expand(base, pattern, glob_budget),
                 _ => Vec::new(),
             },
             _ => Vec::new(),
@@ -169,8 +169,9 @@ impl Gate {
         let is_fed =
             |command: &Command| command.words.len() == 1 && command.program().and_then(Language::of_program).is_some();
         let is_piped = analysis.commands.iter().any(is_fed);
+        let mut glob_budget = GLOB_BUDGET;
         for command in &analysis.commands {
-            let is_plain = match self.call(command, cwd, is_piped) {
+            let is_plain = match self.call(command, cwd, is_piped, &mut glob_budget) {
                 Some((found, is_direct)) => {
                     calls.skills.extend((!calls.skills.contains(&found)).then_some(found));
                     is_direct

@@ -51,6 +51,9 @@ impl<'a> Judge<'a> {
         if !policy.is_inside(self.cwd) {
             self.file(self.cwd, Use { recursive: true, real: true, ..Use::new(Access::Read, Via::Command) }, None);
         }
+        if analysis.is_too_deep() {
+            self.past_limit(EffectKind::Run, "a line", "Run a line that is nested more than 32 deep");
+        }
         self.bound_line(line, analysis);
         let whole = |set: &'a RuleSet| {
             set.every_command(self.actor).or_else(|| set.line(line, self.actor).map(|(rule, _)| rule))

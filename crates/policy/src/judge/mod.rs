@@ -41,7 +41,7 @@ use crate::access::SIGNING;
 use crate::config::Policy;
 use crate::decision::{Decision, EffectKind, Mode, Undo, Verdict};
 use crate::grant::PathGrant;
-use crate::host::Host;
+use crate::host::{GLOB_BUDGET, Host};
 use crate::origin::Origin;
 use crate::permit::{Operation, Session};
 use crate::request::{Action, Request, SideEffect};
@@ -68,6 +68,7 @@ impl Policy {
             demands: Default::default(),
             declared: None,
             urls: 0,
+            glob_budget: GLOB_BUDGET,
             changes: false,
             sends: false,
         };
@@ -95,6 +96,7 @@ struct Judge<'a> {
     declared: Option<crate::Scope>,
     /// How many URLs have been judged.
     urls: usize,
+    glob_budget: usize,
     /// Some effect changes something.
     changes: bool,
     /// Some effect can carry data off the machine.

@@ -198,6 +198,12 @@ impl Judge<'_> {
         find(&self.policy.deny).or_else(|| find(&self.policy.ask)).map(Ruling::rule)
     }
 
+    /// Refuses what is too large to judge.
+    pub(super) fn past_limit(&mut self, kind: EffectKind, what: &str, consequence: &str) {
+        let ruling = Ruling::builtin(Verdict::Deny, "invalid", format!("toprope does not judge such {what}"));
+        self.record(kind, what.into(), false, ruling.remedy(|| "split it up".into()), |_| never(consequence));
+    }
+
     /// Lists an effect, after plan mode and untrusted influence have had their say.
     pub(super) fn record(
         &mut self,

@@ -18,6 +18,7 @@ fn each_limit_is_named_and_input_below_it_is_understood() {
         (format!("a=b;{}", "a=$a$a;".repeat(10)), format!("a=b;{}", "a=$a$a;".repeat(60)), "expands"),
     ] {
         assert_eq!(analyse(&within).not_understood(), None, "{reason}");
+        assert_eq!(analyse(&beyond).is_too_deep(), reason == "nested");
         assert!(analyse(&beyond).not_understood().is_some_and(|found| found.contains(reason)), "{reason}");
     }
 }

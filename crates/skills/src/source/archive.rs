@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::{MOST_ENTRIES, too_many_entries};
 use crate::Error;
-use crate::tree::{Entry, LARGEST_FILE, clean_path, too_large};
+use crate::tree::{Entry, LARGEST_FILE, LONGEST_PATH, clean_path, too_large};
 
 const LARGEST: u64 = 256 << 20;
 
@@ -89,7 +89,7 @@ impl Unpacked {
         for found in archive.entries().map_err(damaged)? {
             let found = found.map_err(damaged)?;
             let path = self.name(&found.path_bytes())?;
-            let target = String::from_utf8_lossy(&found.link_name_bytes().unwrap_or_default()).into_owned();
+            let target = link_target(&path, &found.link_name_bytes().unwrap_or_default())?;
             let (kind, mode) = (found.header().entry_type(), found.header().mode().unwrap_or_default());
             let entry = match kind {
                 Directory | XGlobalHeader => continue,
@@ -118,13 +118,21 @@ impl Unpacked {
             let entry = match mode & 0o170_000 {
                 _ if found.is_dir() => continue,
                 0 | 0o100_000 => self.file(&path, found, mode)?,
-                0o120_000 => Entry::Link(String::from_utf8_lossy(&self.content(&path, found)?).into_owned()),
+                0o120_000 => Entry::Link(link_target(&path, &self.content(&path, found)?)?),
                 _ => Entry::Special("a device, pipe or socket"),
             };
             self.add(path, entry)?;
         }
         Ok(())
     }
+}
+
+/// Each hard link to a link copies its target, so that must be short.
+fn link_target(path: &str, raw: &[u8]) -> Result<String, Error> {
+    if raw.len() > LONGEST_PATH {
+        return Err(Error::refused(path, "is a link to a path of over 1,024 bytes"));
+    }
+    Ok(String::from_utf8_lossy(raw).into_owned())
 }
 
 /// How many records a zip file's central directory has.

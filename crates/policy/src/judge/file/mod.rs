@@ -8,7 +8,7 @@ use toprope_shell::{Access, FileEffect, Target};
 
 use super::Judge;
 use super::command::{Cover, Step};
-use super::ruling::{Finding, Ruling, label, never};
+use super::ruling::{Finding, Ruling, label};
 use crate::decision::{EffectKind, Undo, Verdict};
 use crate::grant::{PathGrant, Rights, beneath, normalised, protected};
 use crate::host::{Ambient, Kind, Resolved};
@@ -135,6 +135,7 @@ impl<'a> Judge<'a> {
         match &effect.target {
             Target::Path(path) => self.file(path, Use { guess: usage.guess || passes(path), ..usage }, cover),
             Target::Within(dir) => self.file(dir, Use { partial: true, ..usage }, cover),
+            Target::Glob { .. } if self.glob_budget == 0 => {}
             Target::Glob { base, pattern } => {
                 let everything = usage.recursive
                     && usage.access == Access::Delete
@@ -147,8 +148,15 @@ impl<'a> Judge<'a> {
                     || policy.ask.has_paths()
                 {
                     // The base stands for the matches, except those that a boundary, a rule or protection singles out.
-                    for path in self.host.expand(base, pattern) {
+                    for path in self.host.expand(base, pattern, &mut self.glob_budget) {
                         self.file(&path, Use { guess: true, ..usage }, cover);
+                    }
+                    if self.glob_budget == 0 {
+                        self.past_limit(
+                            EffectKind::Run,
+                            "a line",
+                            "Run a line whose patterns search over 500,000 names",
+                        );
                     }
                 }
             }
@@ -165,10 +173,7 @@ impl<'a> Judge<'a> {
         if bytes.len() > LONGEST_PATH || bytes.iter().filter(|byte| **byte == b'/').count() > DEEPEST_PATH {
             // The sandbox judges a command's reads anyway, and the word may be no path at all.
             if usage.via != Via::Command || usage.access != Access::Read {
-                let ruling = Ruling::builtin(Verdict::Deny, "invalid", "toprope does not judge such a path");
-                self.record(EffectKind::Read, "a path".into(), false, ruling, |_| {
-                    never("Use a path of over 8 KiB or 256 names")
-                });
+                self.past_limit(EffectKind::Read, "a path", "Use a path of over 8 KiB or 256 names");
             }
             return;
         }
