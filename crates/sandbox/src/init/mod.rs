@@ -1,6 +1,7 @@
 //! The first process of the jail. It builds the jail, confines itself, starts the command, and brokers.
 
 pub mod confine;
+mod dns;
 mod filter;
 mod guard;
 mod keeper;
