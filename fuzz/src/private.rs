@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "only the parsers are used")]
 
+#[path = "../../crates/audit/src/chain.rs"]
+pub mod chain;
 #[path = "../../crates/sandbox/src/init/dns.rs"]
 pub mod dns;
 #[path = "../../crates/policy/src/access/graphql.rs"]

@@ -110,3 +110,12 @@ fn a_broken_or_missing_file_imports_nothing() {
         assert_eq!(desk.cli(&["policy", "import", name]).exits(2).stdout, "");
     }
 }
+
+#[test]
+fn a_directory_that_no_policy_can_name_is_reported() {
+    let desk = Desk::new("");
+    let settings = json!({"permissions": {"additionalDirectories": ["../*/a", "$HOME/b", "", "../outside"]}});
+    let lost = adopt(&desk, "claude", ".claude/settings.json", &settings.to_string());
+    assert_eq!(lost.matches("not a plain path").count(), 3, "{lost}");
+    desk.requests(&[], &[(ALLOW, fs("write", "../outside/a"))]);
+}

@@ -55,6 +55,13 @@ impl Policy {
     }
 }
 
+/// The path that an entry names, if it has no wildcards but a final `/*` or `/**`.
+pub(crate) fn plain_path(text: &str) -> Option<&str> {
+    let text = text.trim();
+    let text = text.strip_suffix("/**").or(text.strip_suffix("/*")).unwrap_or(text);
+    (!text.is_empty() && !text.contains(['*', '\0']) && !text.starts_with('$')).then_some(text)
+}
+
 pub(super) struct Merge<'a> {
     pub policy: &'a mut Policy,
     pub layer: Layer,
@@ -202,12 +209,10 @@ impl Merge<'_> {
 
     /// A path with no wildcards.
     pub fn path(&self, entry: &Spanned<String>) -> Result<PathBuf, Diagnostic> {
-        let text = entry.get_ref().trim();
-        let text = text.strip_suffix("/**").or(text.strip_suffix("/*")).unwrap_or(text);
-        if text.is_empty() || text.contains(['*', '\0']) || text.starts_with('$') {
+        let Some(text) = plain_path(entry.get_ref()) else {
             let help = "name a file or a directory in full, or with `~/`; patterns belong in rules such as `Read(…)`";
             return Err(self.place(entry).error("this is not a plain path").help(help));
-        }
+        };
         Ok(normalised(&self.policy.dirs.absolute(Path::new(text), self.anchors.workspace)))
     }
 

@@ -31,6 +31,7 @@ pub(crate) use describe::toml_string;
 pub use forbid::Forbidden;
 pub(crate) use git::Authorization;
 pub use layer::Layer;
+pub(crate) use layer::plain_path;
 pub use network::NetworkOverrides;
 pub(crate) use provision::Provision;
 pub use secret::secret_name;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Import, add_new};
+use super::Import;
+use crate::config::plain_path;
 use crate::diagnostic::{Diagnostic, Source};
 use crate::origin::OriginPattern;
 use crate::rule::Parts;
@@ -74,14 +75,15 @@ pub fn read(import: &mut Import, source: &Arc<Source>, home: &Path) -> Result<()
         Some(name) => import.mode_named(name),
     }
     for directory in permissions.additional_directories {
-        add_new(
-            &mut import.directories,
-            directory.strip_prefix("//").map_or(directory.clone(), |rest| format!("/{rest}")),
-        );
+        let path = directory.strip_prefix("//").map_or(directory.clone(), |rest| format!("/{rest}"));
+        match plain_path(&path) {
+            Some(_) => import.directories.push(path),
+            None => import.lose(format!("the directory `{directory}`: it is not a plain path")),
+        }
     }
     for domain in sandbox.network.allowed_domains {
         match OriginPattern::parse(&format!("https://{domain}")) {
-            Ok(origin) => add_new(&mut import.origins, origin.to_string()),
+            Ok(origin) => import.origins.push(origin.to_string()),
             Err(error) => import.lose(format!("the allowed domain `{domain}`: {error}")),
         }
     }

@@ -6,6 +6,7 @@ mod claude;
 mod codex;
 mod gemini;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
 
@@ -41,6 +42,10 @@ impl Import {
                 return Err(source.at(0..0).error("this kind of file is unknown").help(help));
             }
         }
+        for list in self.rules.iter_mut().chain([&mut self.directories, &mut self.origins]) {
+            let mut seen = HashSet::new();
+            list.retain(|item| seen.insert(item.clone()));
+        }
         for loss in &mut self.losses[known..] {
             *loss = format!("{}: {loss}", path.display());
         }
@@ -69,7 +74,7 @@ impl Import {
             Ok(_) if toprope_secrets::redact(&text) != text => {
                 self.lose(format!("the {verdict} rule `{text}` holds a secret"))
             }
-            Ok(_) => add_new(&mut self.rules[verdict as usize], text),
+            Ok(_) => self.rules[verdict as usize].push(text),
             Err(error) => self.lose(format!("the {verdict} rule `{text}`: {}", error.message)),
         }
     }
@@ -77,12 +82,6 @@ impl Import {
     /// Of several files' modes, the strictest holds.
     fn mode(&mut self, mode: Mode) {
         self.mode = self.mode.max(Some(mode));
-    }
-}
-
-fn add_new(list: &mut Vec<String>, item: String) {
-    if !list.contains(&item) {
-        list.push(item);
     }
 }
 
