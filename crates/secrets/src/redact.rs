@@ -38,11 +38,13 @@ fn without(text: &str, mut spans: Vec<Range<usize>>) -> Cow<'_, str> {
 }
 
 fn tokens(text: &str) -> impl Iterator<Item = Range<usize>> {
+    const OVERLAP: usize = 128;
     let mut from = 0;
     std::iter::from_fn(move || {
         let found = find_token(&text[from..])?.span;
         let span = from + found.start..from + found.end;
-        from = span.end;
+        // A token's end may have swallowed the start of the next.
+        from = span.end.saturating_sub(OVERLAP).max(span.start + 1);
         Some(span)
     })
 }

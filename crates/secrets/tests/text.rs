@@ -25,6 +25,14 @@ fn tokens_are_found_by_their_format() {
 }
 
 #[test]
+fn a_token_goes_when_another_runs_into_it() {
+    let body = "a1".repeat(18);
+    for before in ["-----BEGIN PRIVATE KEY-----\nBODY\n", "xoxb-BODY-"] {
+        assert_eq!(redact(&format!("{}ghp_{body} b", before.replace("BODY", &body))), "[redacted] b");
+    }
+}
+
+#[test]
 fn secrets_are_redacted() {
     for (text, expected) in [
         ("API_KEY=abc make", "API_KEY=X make"),
