@@ -138,14 +138,23 @@ fn a_project_with_a_masked_file_is_copied_whole() {
 }
 
 #[test]
-fn git_outside_still_sees_a_tracked_secret_files_edits() {
-    let world = world();
-    world.host("echo TOKEN=fake >.env.test; git add .; git commit -qm 2; echo TOKEN=hunter2 >.env.test");
-    world.host("touch -d yesterday .env.test b; git add b");
-    let script = "git commit -qam all || git commit -qm staged";
-    WITHOUT_NAMESPACES[0].jailed(&world, "", script).finish().ok();
-    let state = world.host("git log -1 --format=%s; git show HEAD:.env.test; git status --short -uno").stdout;
-    assert_eq!(state, "staged\nTOKEN=fake\n M .env.test\n");
+fn a_tracked_secret_files_edits_stay_out_of_a_commit_and_git_outside_still_sees_them() {
+    let copy_size = {
+        let world = world();
+        world.write(".env.test", "TOKEN=hunter2\n");
+        Machine::Docker.jailed(&world, "", "cat .env.test").finish().ok().stdout.len()
+    };
+    // The second is as long as its masked copy.
+    for secret in ["hunter2".into(), "x".repeat(copy_size - "TOKEN=\n".len())] {
+        let world = world();
+        world.host(&format!("echo TOKEN=fake >.env.test; git add .; git commit -qm 2; echo TOKEN={secret} >.env.test"));
+        world.host("touch -d yesterday .env.test b");
+        let script = "set -e; git add -A; git commit -qm all; echo more >b; git stash -q; git stash pop -q";
+        Machine::Docker.jailed(&world, "", script).finish().ok().quiet();
+        let state = world.host("git log -1 --format=%s; git show HEAD:.env.test; git status --short -uno").stdout;
+        assert_eq!(state, "all\nTOKEN=fake\n M .env.test\n M b\n");
+        assert_eq!(world.read(".env.test"), format!("TOKEN={secret}\n"));
+    }
 }
 
 #[test]

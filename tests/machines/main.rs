@@ -7,6 +7,7 @@ mod common;
 
 mod bare;
 mod doctor;
+mod sockets;
 mod waivers;
 
 use std::process::Command;

@@ -18,19 +18,67 @@ unsafe impl SocketAddrArg for RawAddress {
     }
 }
 
-/// Ties `socket` to the loopback interface. Only a privileged process can undo that.
+const LOOPBACK: libc::c_int = 1;
+
+/// The first bytes of an option's value.
+fn option(socket: impl AsFd, level: libc::c_int, name: libc::c_int) -> Result<libc::c_int> {
+    let (mut value, mut size) = (0, size_of::<libc::c_int>() as libc::socklen_t);
+    // SAFETY: the kernel writes at most `size` bytes to `value`.
+    check(unsafe { libc::getsockopt(socket.as_fd().as_raw_fd(), level, name, (&raw mut value).cast(), &mut size) })?;
+    Ok(value)
+}
+
+fn set_option<T>(socket: impl AsFd, level: libc::c_int, name: libc::c_int, value: T) -> Result<()> {
+    let (fd, size) = (socket.as_fd().as_raw_fd(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel only reads, `size` bytes of `value` and what they point to.
+    check(unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), size) }).map(drop)
+}
+
+/// Ties `socket` to the loopback interface. Only a privileged process can undo that, or disconnecting from UDP.
 pub fn keep_on_loopback(socket: impl AsFd) -> Result<()> {
     const SO_BINDTOIFINDEX: libc::c_int = 62;
-    const LOOPBACK: libc::c_int = 1;
-    let (fd, mut index, mut size) = (socket.as_fd().as_raw_fd(), 0, size_of::<libc::c_int>() as libc::socklen_t);
-    // SAFETY: the kernel writes at most `size` bytes to `index`.
-    check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, SO_BINDTOIFINDEX, (&raw mut index).cast(), &mut size) })?;
-    if std::mem::replace(&mut index, LOOPBACK) == LOOPBACK {
+    if option(&socket, libc::SOL_SOCKET, SO_BINDTOIFINDEX)? == LOOPBACK {
         return Ok(());
     }
-    // SAFETY: the kernel reads `size` bytes of `index`.
-    check(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, SO_BINDTOIFINDEX, (&raw const index).cast(), size) })
-        .map(drop)
+    set_option(socket, libc::SOL_SOCKET, SO_BINDTOIFINDEX, LOOPBACK)
+}
+
+/// Has a UDP `socket` drop whatever arrives by another interface than the loopback, for good.
+pub fn receive_only_from_loopback(socket: impl AsFd) -> Result<()> {
+    let step = |code: u32, k: i32, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k: k as u32 };
+    let mut code = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, libc::SKF_AD_OFF + libc::SKF_AD_IFINDEX, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, LOOPBACK, 1),
+        // How many bytes to keep.
+        step(libc::BPF_RET | libc::BPF_K, -1, 0),
+        step(libc::BPF_RET | libc::BPF_K, 0, 0),
+    ];
+    let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_mut_ptr() };
+    set_option(&socket, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, program)?;
+    set_option(&socket, libc::SOL_SOCKET, libc::SO_LOCK_FILTER, 1 as libc::c_int)
+}
+
+/// Sets the time to live of the packets that `socket` sends, in either version of IP.
+pub fn send_with_hops(socket: impl AsFd, hops: u8) -> Result<()> {
+    set_hops(socket, [libc::IP_TTL, libc::IPV6_UNICAST_HOPS], hops)
+}
+
+/// Has a TCP `socket` drop the packets that have a shorter time to live.
+pub fn require_hops(socket: impl AsFd, hops: u8) -> Result<()> {
+    set_hops(socket, [libc::IP_MINTTL, libc::IPV6_MINHOPCOUNT], hops)
+}
+
+fn set_hops(socket: impl AsFd, [v4, v6]: [libc::c_int; 2], hops: u8) -> Result<()> {
+    if option(&socket, libc::SOL_SOCKET, libc::SO_DOMAIN)? == libc::AF_INET6 {
+        set_option(&socket, libc::SOL_IPV6, v6, libc::c_int::from(hops))?;
+    }
+    set_option(&socket, libc::SOL_IP, v4, libc::c_int::from(hops))
+}
+
+/// Whether a TCP `socket` has asked for a connection, and has had no answer yet.
+pub fn awaits_answer(socket: impl AsFd) -> Result<bool> {
+    const SYN_SENT: u8 = 2;
+    Ok(option(socket, libc::SOL_TCP, libc::TCP_INFO)?.to_ne_bytes()[0] == SYN_SENT)
 }
 
 /// Brings up `lo` in the network namespace that `socket` belongs to.

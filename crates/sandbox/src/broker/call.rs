@@ -115,9 +115,9 @@ pub enum Call {
         socket: i32,
         backlog: i32,
     },
-    /// `fstat`. It has no `number` if it turns out to be about a path.
+    /// `fstat` or `lstat`. It has no `subject` if that cannot be read.
     Describe {
-        number: Option<i32>,
+        subject: Option<Subject>,
         answer_at: u64,
     },
     Send(Outgoing),
@@ -248,13 +248,15 @@ const UNSEPARATED: &[(c_long, Decoder)] = &[
     (libc::SYS_msgctl, |a| Ok(Call::Ipc(Queue, Ipc::Control { id: a.int(0), command: a.int(1) }))),
 ];
 
-/// Where an open file may be a copy that the broker made. The filter chooses when to send these.
+/// Where the broker shows a copy in a file's place. The filter chooses when to send these.
 const DESCRIBING: &[(c_long, Decoder)] = &[
-    (libc::SYS_fstat, |a| Ok(Call::Describe { number: Some(a.int(0)), answer_at: a.values[1] })),
+    (libc::SYS_fstat, |a| Ok(Call::Describe { subject: a.descriptor().ok(), answer_at: a.values[1] })),
     (libc::SYS_newfstatat, |a| {
-        let has_no_path = a.values[1] == 0 || a.caller.bytes(a.values[1], 1).is_ok_and(|start| start == [0]);
-        Ok(Call::Describe { number: has_no_path.then(|| a.int(0)), answer_at: a.values[2] })
+        let subject = if a.values[1] == 0 { a.descriptor() } else { a.subject_at(3) };
+        Ok(Call::Describe { subject: subject.ok(), answer_at: a.values[2] })
     }),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_lstat, |a| Ok(Call::Describe { subject: a.subject(false).ok(), answer_at: a.values[1] })),
 ];
 
 /// The calls that the broker takes on this kernel. The filter narrows some down by their arguments.

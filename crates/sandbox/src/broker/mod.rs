@@ -212,7 +212,7 @@ impl<'a, 'journal> Broker<'a, 'journal> {
             Call::Aim { process } => return signals::aim(process),
             Call::Kill { target, signal } => return signals::kill(caller, target, signal),
             Call::Socket { family, kind, protocol } => return self.make_socket(family, kind, protocol),
-            Call::Describe { number, answer_at } => return self.describe(caller, number, answer_at),
+            Call::Describe { subject, answer_at } => return self.describe(caller, subject, answer_at),
             Call::Send(message) => return self.send(caller, &message),
             Call::Ipc(kind, call) => return self.ipc(kind, &call),
             Call::Listen { socket, backlog } => self.listen(caller, socket, backlog),

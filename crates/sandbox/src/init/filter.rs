@@ -172,7 +172,10 @@ pub fn build(grant: &Grant, view: &View, kernel: Kernel) -> Code {
         special.extend(unseparated(grant, kernel));
         if view.nodes().any(|(_, node)| matches!(node, Node::Cover(cover) if !matches!(cover, Cover::Hidden))) {
             special.push((libc::SYS_fstat, give(BROKER)));
-            special.push((libc::SYS_newfstatat, any_bit(3, libc::AT_EMPTY_PATH as u32, BROKER)));
+            let flags = libc::AT_EMPTY_PATH | libc::AT_SYMLINK_NOFOLLOW;
+            special.push((libc::SYS_newfstatat, any_bit(3, flags as u32, BROKER)));
+            #[cfg(target_arch = "x86_64")]
+            special.push((libc::SYS_lstat, give(BROKER)));
         }
     }
     special.extend(grant.limits.cpus.map(|_| (libc::SYS_sched_setaffinity, give(DENIED))));
@@ -204,7 +207,7 @@ fn unseparated(grant: &Grant, kernel: Kernel) -> Vec<(c_long, Code)> {
     let only_for = |one: u32| [argument(0), one_of(&[one], BROKER), give(DENIED)].concat();
     let made = if kernel.copies_descriptors { ALLOW } else { BROKER };
     let unsupported = give(fail(libc::EPROTONOSUPPORT));
-    let protocols = |values: &[i32]| {
+    let protocols = |values: &[i32], made: u32| {
         [
             argument(2),
             values.iter().flat_map(|&value| when(libc::BPF_JEQ, value as u32, made)).collect(),
@@ -216,22 +219,32 @@ fn unseparated(grant: &Grant, kernel: Kernel) -> Vec<(c_long, Code)> {
     let internet = [
         argument(1),
         mask(SOCKET_TYPE),
-        within(libc::SOCK_STREAM, protocols(&[0, libc::IPPROTO_TCP])),
-        within(libc::SOCK_DGRAM, protocols(&[0, libc::IPPROTO_UDP])),
+        within(libc::SOCK_STREAM, protocols(&[0, libc::IPPROTO_TCP], made)),
+        within(libc::SOCK_DGRAM, protocols(&[0, libc::IPPROTO_UDP], BROKER)),
         unsupported.clone(),
     ];
     let socket = [
         argument(0),
         one_of(&[libc::AF_UNIX as u32], made),
-        within(libc::AF_NETLINK, protocols(&[libc::NETLINK_ROUTE])),
+        within(libc::AF_NETLINK, protocols(&[libc::NETLINK_ROUTE], made)),
         within(libc::AF_INET, internet.concat()),
         within(libc::AF_INET6, internet.concat()),
         give(fail(libc::EAFNOSUPPORT)),
+    ];
+    // These would let a connection be made with a server that the broker has not marked, or send before it is made.
+    let all_but = |option: i32| [argument(2), one_of(&[option as u32], fail(libc::EOPNOTSUPP)), give(ALLOW)].concat();
+    let options = [
+        argument(1),
+        within(libc::SOL_IP, all_but(libc::IP_MINTTL)),
+        within(libc::SOL_IPV6, all_but(libc::IPV6_MINHOPCOUNT)),
+        within(libc::SOL_TCP, all_but(libc::TCP_FASTOPEN_CONNECT)),
+        give(ALLOW),
     ];
     // The broker could not read the calls of a process that is not dumpable. It is told that it is not.
     let dumpable = [argument(0), one_of(&[libc::PR_SET_DUMPABLE as u32], fail(0)), give(ALLOW)];
     let mut special = vec![
         (libc::SYS_socket, socket.concat()),
+        (libc::SYS_setsockopt, options.concat()),
         (libc::SYS_prctl, dumpable.concat()),
         (libc::SYS_setpriority, only_for(libc::PRIO_PROCESS as _)),
         (libc::SYS_ioprio_set, only_for(IOPRIO_WHO_PROCESS)),

@@ -26,9 +26,7 @@ pub(super) fn asks_to_sign(entry: &Entry) -> bool {
 
 /// Git's filter for a masked file. A stash ends by rewriting each file whose size or time differs from the index's, so
 /// while one is made, in an index of its own, the real index takes the copy's size and time. Its blob stays.
-/// It does nothing without the jail's mounts: git would then note the real file as clean, and hide its edits outside.
-const CLEAN_MASKED: &str = "test -e /.toprope || exec cat; \
-    git cat-file blob :%f 2>/dev/null || exec cat; case $GIT_INDEX_FILE in *.stash.[0-9]*) \
+const CLEAN_MASKED: &str = "git cat-file blob :%f 2>/dev/null || exec cat; case $GIT_INDEX_FILE in *.stash.[0-9]*) \
     unset GIT_INDEX_FILE; git update-index -q -- %f </dev/null >/dev/null 2>&1;; esac; true";
 
 impl Plan<'_> {

@@ -7,7 +7,8 @@ mod ipc;
 mod read;
 mod terminals;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
@@ -23,7 +24,7 @@ use super::judge::Leave;
 use crate::bare::{self, Bare, Mirror};
 use crate::paths::{self, Inode};
 use crate::refusal::Objection;
-use crate::view::{Node, View};
+use crate::view::{Cover, Node, View};
 
 pub struct Unmounted<'a> {
     bare: &'a Bare,
@@ -33,6 +34,8 @@ pub struct Unmounted<'a> {
     segments: ipc::Objects,
     /// Each covered file's path, so that it stays covered under any name. The descriptor keeps its number from reuse.
     covered: HashMap<Inode, (&'a Path, OwnedFd)>,
+    /// The last parts of the masked files' paths.
+    masked_names: HashSet<&'a OsStr>,
 }
 
 impl<'a> Unmounted<'a> {
@@ -42,12 +45,14 @@ impl<'a> Unmounted<'a> {
             let file = paths::open_exact(CWD, path).ok()?;
             Some((Inode::of(&rustix::fs::fstat(&file).ok()?), (path, file)))
         };
+        let masked = view.nodes().filter(|(_, node)| matches!(node, Node::Cover(Cover::Masked { .. })));
         Self {
             bare,
             claims: claims::Claims::new(bare),
             copies: Default::default(),
             terminals: Default::default(),
             segments: Default::default(),
+            masked_names: masked.filter_map(|(path, _)| path.file_name()).collect(),
             covered: covers.filter_map(pin).collect(),
         }
     }

@@ -1,5 +1,7 @@
 //! `bind`, which can make a file, and `connect`, which the broker leads to the proxy, or watches in order to explain a failure.
 
+mod datagrams;
+mod handshakes;
 mod lent;
 mod reach;
 mod send;

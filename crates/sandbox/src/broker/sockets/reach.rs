@@ -6,10 +6,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 
 use rustix::io::{Errno, Result};
-use rustix::net::{AddressFamily, SocketType, sockopt};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketType, sockopt};
 use toprope_sys::net::{RawAddress, keep_on_loopback};
 
-use super::Address;
+use super::{Address, handshakes};
 use crate::bare::ports;
 use crate::broker::call::At;
 use crate::broker::caller::Caller;
@@ -20,10 +20,11 @@ use crate::view::Node;
 
 const DNS: u16 = 53;
 
-/// The socket files that the command has made. Each descriptor keeps a file's number from reuse.
 #[derive(Default)]
 pub struct Own {
+    /// The socket files that the command has made. Each descriptor keeps a file's number from reuse.
     files: HashMap<Inode, OwnedFd>,
+    handshakes: handshakes::Handshakes,
 }
 
 impl Own {
@@ -40,14 +41,38 @@ impl Own {
 /// An address that has been judged.
 pub struct Destination {
     pub address: RawAddress,
-    /// The socket's file, which the address names by this descriptor.
-    _file: Option<OwnedFd>,
+    pledge: Pledge,
+}
+
+/// What keeps an address from meaning a socket of the host's by the time that it is used.
+enum Pledge {
+    None,
+    /// A socket's file, which the address names by this descriptor, or the socket that has an abstract name.
+    Held {
+        _file: OwnedFd,
+    },
+    /// The inode of a UDP socket that the broker holds.
+    Receiver(u64),
+    Handshake {
+        _attempt: handshakes::Attempt,
+    },
 }
 
 impl Broker<'_, '_> {
     pub(super) fn connect_for(&mut self, caller: &Caller, number: i32, raw: &[u8]) -> Result<Reply> {
         let socket = self.socket(caller, number)?.ok_or(Errno::ISCONN)?;
-        if raw.starts_with(&(libc::AF_UNSPEC as u16).to_ne_bytes()) {
+        let disconnects = raw.starts_with(&(libc::AF_UNSPEC as u16).to_ne_bytes());
+        if self.unmounted.is_some() && is_udp(&socket)? {
+            // So that a server which has ended is refused at once.
+            if matches!(Address::parse(raw), Address::Internet(address) if is_local(address) && address.port() != DNS) {
+                self.lent.drop_closed();
+            }
+            let to = (!disconnects).then(|| self.destination(caller, &socket, raw)).transpose()?;
+            let to =
+                to.map(|to| (to.address, if let Pledge::Receiver(inode) = to.pledge { Some(inode) } else { None }));
+            return self.connect_datagrams(socket, to).map(|()| Reply::Done);
+        }
+        if disconnects {
             return rustix::net::connect_unspec(&socket).map(|()| Reply::Done);
         }
         let to = self.destination(caller, &socket, raw)?;
@@ -64,7 +89,7 @@ impl Broker<'_, '_> {
 
     /// Where a connection or a datagram to `raw` goes, or the error that a jail with its own network would give.
     pub(super) fn destination(&mut self, caller: &Caller, socket: &OwnedFd, raw: &[u8]) -> Result<Destination> {
-        let plain = |address: &[u8]| Ok(Destination { address: RawAddress(address.into()), _file: None });
+        let pledged = |pledge| Ok(Destination { address: RawAddress(raw.into()), pledge });
         match (sockopt::socket_domain(socket)?, Address::parse(raw), &self.unmounted) {
             (AddressFamily::UNIX, Address::Path(path), _) => {
                 let at = At { dir: libc::AT_FDCWD, path: path.to_owned() };
@@ -74,13 +99,13 @@ impl Broker<'_, '_> {
                     return Err(Errno::ACCESS);
                 }
                 let address = [&raw[..2], paths::bytes(&paths::by_descriptor(&object.file))].concat();
-                Ok(Destination { address: RawAddress(address), _file: Some(object.file) })
+                Ok(Destination { address: RawAddress(address), pledge: Pledge::Held { _file: object.file } })
             }
-            (_, _, None) | (AddressFamily::NETLINK, ..) => plain(raw),
+            (_, _, None) | (AddressFamily::NETLINK, ..) => pledged(Pledge::None),
             (AddressFamily::UNIX, ..) => {
-                let is_own = self.are_own(&ports::abstract_servers(raw.get(2..).unwrap_or_default()));
+                let server = self.abstract_server(socket, raw.get(2..).unwrap_or_default());
                 self.adopt(socket)?;
-                if is_own { plain(raw) } else { Err(Errno::CONNREFUSED) }
+                pledged(Pledge::Held { _file: server.ok_or(Errno::CONNREFUSED)? })
             }
             (_, Address::Internet(address), _) if !is_local(address) => Err(Errno::NETUNREACH),
             (family, Address::Internet(address), Some(unmounted)) => {
@@ -91,15 +116,31 @@ impl Broker<'_, '_> {
                     self.adopt(socket)?;
                 }
                 if !is_stream && address.port() == DNS {
-                    plain(&loopback(family, resolver))
-                } else if self.are_own(&ports::servers(address.port(), is_stream)) {
-                    plain(raw)
+                    Ok(Destination { address: RawAddress(loopback(family, resolver)), pledge: Pledge::None })
+                } else if !is_stream {
+                    pledged(self.hold_receiver(address)?.map_or(Pledge::None, Pledge::Receiver))
+                } else if self.are_own(&ports::servers(address.port(), true)) {
+                    pledged(Pledge::Handshake { _attempt: self.own.handshakes.begin(socket, address.port())? })
                 } else {
                     Err(Errno::CONNREFUSED)
                 }
             }
             _ => Err(Errno::AFNOSUPPORT),
         }
+    }
+
+    /// The run's socket that `client` would reach at an abstract `name`. While it is open, no other can have the name.
+    fn abstract_server(&mut self, client: &OwnedFd, name: &[u8]) -> Option<OwnedFd> {
+        let kind = sockopt::socket_type(client).ok()?;
+        // Each type has its own names, and an accepted socket shows a name that it does not hold.
+        let has_it = |server: &OwnedFd| {
+            sockopt::socket_type(server) == Ok(kind)
+                && (kind == SocketType::DGRAM || sockopt::socket_acceptconn(server) == Ok(true))
+                && abstract_name(server).is_some_and(|own| name.split_first() == Some((&0, &own)))
+        };
+        self.lent.drop_closed();
+        let own = ports::abstract_servers(name).into_iter().filter(|inode| self.are_own(&[*inode]));
+        own.filter_map(|inode| self.lent.find(inode)).find(has_it)
     }
 
     /// Binds to what is not a path, on the host's network.
@@ -122,7 +163,9 @@ impl Broker<'_, '_> {
         }
         rustix::net::bind(&socket, &RawAddress(raw.into()))?;
         self.remarks.bound_ports.extend(port);
-        self.adopt(&socket).map(|()| Reply::Done)
+        self.adopt(&socket)?;
+        self.turn_clients_back();
+        Ok(Reply::Done)
     }
 
     /// A socket that was never bound would listen on every interface.
@@ -130,9 +173,10 @@ impl Broker<'_, '_> {
         let Some(socket) = self.socket(caller, number)? else { return Ok(()) };
         if sockopt::socket_domain(&socket)? != AddressFamily::UNIX {
             keep_on_loopback(&socket)?;
+            handshakes::mark_listener(&socket)?;
         }
         rustix::net::listen(&socket, backlog)?;
-        self.lent.release_when_done(&socket)?(true);
+        self.lent.release_when_done(&socket)?(abstract_name(&socket).is_none());
         self.adopt(&socket)
     }
 
@@ -147,6 +191,14 @@ impl Broker<'_, '_> {
 
 pub fn is_stream(socket: &OwnedFd) -> Result<bool> {
     Ok([SocketType::STREAM, SocketType::SEQPACKET].contains(&sockopt::socket_type(socket)?))
+}
+
+pub fn is_udp(socket: &OwnedFd) -> Result<bool> {
+    Ok([AddressFamily::INET, AddressFamily::INET6].contains(&sockopt::socket_domain(socket)?) && !is_stream(socket)?)
+}
+
+fn abstract_name(socket: &OwnedFd) -> Option<Vec<u8>> {
+    SocketAddrUnix::try_from(rustix::net::getsockname(socket).ok()?).ok()?.abstract_name().map(Vec::from)
 }
 
 fn is_local(address: SocketAddr) -> bool {
