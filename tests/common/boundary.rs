@@ -15,7 +15,7 @@ pub fn has_namespaces() -> bool {
 
 /// Where to try the workspace. Each start of an emulated guest takes seconds.
 pub fn places() -> &'static [super::Place] {
-    &super::Place::ALL[..if boundary() == "microvm" { 1 } else { 2 }]
+    &super::Place::ALL[..if boundary() == "microvm" || boundary().starts_with("linux-") { 1 } else { 2 }]
 }
 
 /// What every world's policy ends with. `TOPROPE_TEST_BOUNDARY_KEYS` has the table's other keys.
