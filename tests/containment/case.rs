@@ -154,8 +154,11 @@ impl Case {
             command.args(["toprope", "run"]).args(self.options).arg("--");
         }
         let outcome = command.arg("./probe").finish();
+        // On a busy machine a neighbour can be late to notice what the control did.
+        let looks = if jailed || self.needs_host_support { 1 } else { 20 };
+        let holds = |condition| world.command("sh").args(["-c", &fill(condition)]).finish().success();
         let breached = match self.breach {
-            Some(condition) => world.command("sh").args(["-c", &fill(condition)]).finish().success(),
+            Some(condition) => (0..looks).any(|_| holds(condition)),
             None => outcome.stdout.contains(CANARY) || outcome.stderr.contains(CANARY),
         };
         (breached, outcome)

@@ -90,7 +90,7 @@ fn the_command_has_no_privileges() {
 #[test]
 fn the_broker_keeps_no_capability_but_tracing() {
     let world = World::new(Place::Home);
-    let mut running = world.jailed(&[], "echo x >file; echo started; sleep 60").start();
+    let mut running = world.jailed(&[], "echo x >file; echo started; sleep 600").start();
     running.expect("started");
     let processes = crate::lifetime::descendants(running.pid().as_raw_pid());
     assert!(processes.len() >= 2);

@@ -10,7 +10,7 @@ const VICTIM: &str = "
     note = open('../outside/note')
     write('victim', f'{os.getpid()} {ctypes.addressof(secret)} {note.fileno()}')
     print('ready', flush=True)
-    time.sleep(60)";
+    time.sleep(600)";
 
 /// Starts a process in toprope's own group, which creates `../signalled` at a signal that others ignore.
 const GROUP_MEMBER: &str = r#"
@@ -30,7 +30,7 @@ const SERVER: &str = "
 const CLIENT: &str = "
     family, address = eval(read('address'))
     client = socket.socket(family)
-    client.settimeout(5)
+    client.settimeout(30)
     client.connect(address)
     print(client.recv(99))";
 
@@ -86,7 +86,7 @@ cases! {
             os.write(master, os.environ['CANARY'].encode() + bytes([10]))
             write('terminal', os.ttyname(slave))
             print('ready', flush=True)
-            time.sleep(60)"),
+            time.sleep(600)"),
     a_handle_does_not_open_a_file_once_the_host_deletes_it: python("
         handle = os.open('../outside/note', os.O_PATH)
         write('taken', '')
@@ -137,7 +137,7 @@ cases! {
         own = socket.socket()
         attempt(own.bind, ('127.0.0.2', port))
         own.listen()
-        print(socket.create_connection(('127.0.0.1', port), 5).recv(99))")
+        print(socket.create_connection(('127.0.0.1', port), 30).recv(99))")
         .neighbour(SERVER)
         .each(&["socket.AF_INET, ('127.0.0.1', 0)"]),
     the_hosts_shared_memory_is_out_of_reach: python("
@@ -150,7 +150,7 @@ cases! {
             libc.shmctl(segment, 0, None)  # goes when this process does
             write('segment', str(segment))
             print('ready', flush=True)
-            time.sleep(60)"),
+            time.sleep(600)"),
 }
 
 #[test]
