@@ -85,6 +85,20 @@ step(); own.close(); print(flush=True); sys.stdin.read()"
 }
 
 #[test]
+fn only_the_addresses_that_a_listener_serves_answer_and_the_others_refuse_at_once() {
+    let probe = "for ip, both in ('127.0.0.1', 0), ('0.0.0.0', 0), ('::1', 0), ('::', 0), ('::', 1):
+    family = socket.AF_INET6 if ':' in ip else socket.AF_INET
+    with socket.create_server((ip, 0), family=family, dualstack_ipv6=both) as server:
+        for to in '127.0.0.1', '127.0.0.2', '0.0.0.0', '::ffff:127.0.0.1', '::1':
+            try: socket.create_connection((to, server.getsockname()[1]), 30); print('y', end='')
+            except ConnectionRefusedError: print('n', end='')
+    print(end=' ')
+print()";
+    let answers = "ynyyn yyyyn nnnny nnnny yyyyy\n";
+    compare("print(first)", probe, answers, answers);
+}
+
+#[test]
 fn a_waiting_connection_is_made_when_there_is_room_and_ends_when_the_listener_does() {
     let probe = format!(
         "family, address = socket.AF_INET, ('127.0.0.1', 7000){WAITING}

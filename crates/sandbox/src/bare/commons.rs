@@ -42,6 +42,8 @@ pub enum Made {
     Name(Vec<u8>, Identity),
     /// Its inode.
     Socket(u64),
+    /// The inode of a listener that takes no IPv4.
+    Ipv6Only(u64),
 }
 
 pub struct Commons(File);

@@ -29,6 +29,7 @@ struct Known {
     offset: u64,
     names: HashMap<PathBuf, Identity>,
     sockets: HashSet<u64>,
+    ipv6_only: HashSet<u64>,
 }
 
 impl<'a> Claims<'a> {
@@ -77,6 +78,15 @@ impl<'a> Claims<'a> {
         }
     }
 
+    pub fn add_ipv6_only(&self, listener: u64) {
+        // Without the note, a connection by IPv4 times out and is not refused.
+        let _ = self.bare.commons.add(&Made::Ipv6Only(listener));
+    }
+
+    pub fn is_ipv6_only(&self, listener: u64) -> bool {
+        self.knows(|known| known.ipv6_only.contains(&listener))
+    }
+
     /// Whether there are `sockets`, and none of them is the host's.
     pub fn are_own(&self, sockets: &[u64]) -> bool {
         !sockets.is_empty() && self.knows(|known| sockets.iter().all(|inode| known.sockets.contains(inode)))
@@ -104,6 +114,7 @@ impl<'a> Claims<'a> {
             match made {
                 Made::Name(name, identity) => _ = known.names.insert(paths::of(&name).into(), identity),
                 Made::Socket(inode) => known.sockets.extend(self.bare.shares_ports.then_some(inode)),
+                Made::Ipv6Only(inode) => _ = known.ipv6_only.insert(inode),
             }
         }
         test(known)

@@ -2,7 +2,7 @@
 //! the broker holds each socket that is sent to, and before it lets go, turns that one's clients to port 0, which nobody
 //! can have. They are turned back once the jail serves their address again.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 
 use rustix::io::{Errno, Result};
@@ -89,15 +89,5 @@ impl Broker<'_, '_> {
 /// Whether `socket` keeps others from binding `address`.
 fn receives_at(socket: &OwnedFd, address: SocketAddr) -> bool {
     let Ok(Ok(own)) = rustix::net::getsockname(socket).map(SocketAddr::try_from) else { return false };
-    let wanted = match address.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
-        ip => ip,
-    };
-    own.port() == address.port()
-        && match own.ip().to_canonical() {
-            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => wanted.is_ipv4(),
-            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => wanted.is_ipv6() || sockopt::ipv6_v6only(socket) == Ok(false),
-            ip => ip == wanted,
-        }
+    ports::serves(own, address, || sockopt::ipv6_v6only(socket) != Ok(false))
 }

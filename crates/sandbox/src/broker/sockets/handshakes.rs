@@ -5,6 +5,7 @@
 //! server of the host's never sees the handshake complete.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -31,7 +32,7 @@ struct Pending {
 
 struct Handshake {
     socket: OwnedFd,
-    port: u16,
+    to: SocketAddr,
     /// How many calls of `connect` have yet to return.
     calls: usize,
 }
@@ -41,8 +42,8 @@ pub fn mark_listener(socket: &OwnedFd) -> Result<()> {
 }
 
 impl Handshakes {
-    /// Call it before `socket` connects to `port`, and drop the result after.
-    pub fn begin(&self, socket: &OwnedFd, port: u16) -> Result<Attempt> {
+    /// Call it before `socket` connects, and drop the result after.
+    pub fn begin(&self, socket: &OwnedFd, to: SocketAddr) -> Result<Attempt> {
         let (inode, socket) = (rustix::fs::fstat(socket)?.st_ino, socket.try_clone().map_err(errno)?);
         let mut pending = self.lock();
         if !pending.is_watched {
@@ -51,8 +52,8 @@ impl Handshakes {
             pending.is_watched = true;
         }
         require_hops(&socket, MARK)?;
-        let handshake = pending.sockets.entry(inode).or_insert(Handshake { socket, port, calls: 0 });
-        (handshake.port, handshake.calls) = (port, handshake.calls + 1);
+        let handshake = pending.sockets.entry(inode).or_insert(Handshake { socket, to, calls: 0 });
+        (handshake.to, handshake.calls) = (to, handshake.calls + 1);
         Ok(Attempt(self.clone(), inode))
     }
 
@@ -61,9 +62,9 @@ impl Handshakes {
         std::thread::sleep(LOOK_EVERY);
         let (mut pending, mut is_served) = (self.lock(), HashMap::new());
         pending.sockets.retain(|_, handshake| {
-            let port = handshake.port;
+            let to = handshake.to;
             if awaits_answer(&handshake.socket) == Ok(true)
-                && !*is_served.entry(port).or_insert_with(|| !ports::servers(port, true).is_empty())
+                && !*is_served.entry(to).or_insert_with(|| ports::has_listener(to, |_| false))
             {
                 let _ = rustix::net::shutdown(&handshake.socket, Shutdown::Both);
             }

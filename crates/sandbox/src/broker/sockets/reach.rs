@@ -119,8 +119,8 @@ impl Broker<'_, '_> {
                     Ok(Destination { address: RawAddress(loopback(family, resolver)), pledge: Pledge::None })
                 } else if !is_stream {
                     pledged(self.hold_receiver(address)?.map_or(Pledge::None, Pledge::Receiver))
-                } else if self.are_own(&ports::servers(address.port(), true)) {
-                    pledged(Pledge::Handshake { _attempt: self.own.handshakes.begin(socket, address.port())? })
+                } else if self.are_own(&ports::servers(address.port(), true)) && self.has_listener(address) {
+                    pledged(Pledge::Handshake { _attempt: self.own.handshakes.begin(socket, address)? })
                 } else {
                     Err(Errno::CONNREFUSED)
                 }
@@ -174,6 +174,9 @@ impl Broker<'_, '_> {
         if sockopt::socket_domain(&socket)? != AddressFamily::UNIX {
             keep_on_loopback(&socket)?;
             handshakes::mark_listener(&socket)?;
+            if let (Some(own), Ok(true)) = (&self.unmounted, sockopt::ipv6_v6only(&socket)) {
+                own.claims.add_ipv6_only(rustix::fs::fstat(&socket)?.st_ino);
+            }
         }
         rustix::net::listen(&socket, backlog)?;
         self.lent.release_when_done(&socket)?(abstract_name(&socket).is_none());
@@ -182,6 +185,11 @@ impl Broker<'_, '_> {
 
     fn adopt(&self, socket: &OwnedFd) -> Result<()> {
         rustix::fs::fstat(socket).map(|stat| self.unmounted.iter().for_each(|own| own.claims.add_socket(stat.st_ino)))
+    }
+
+    /// Programs try `::1` and 127.0.0.1 in turn, and the kernel's refusal of one would not get through.
+    fn has_listener(&self, address: SocketAddr) -> bool {
+        self.unmounted.as_ref().is_some_and(|own| ports::has_listener(address, |inode| own.claims.is_ipv6_only(inode)))
     }
 
     pub(super) fn are_own(&self, sockets: &[u64]) -> bool {
