@@ -1,20 +1,44 @@
-//! Links the binary statically where the C library can be. Loading it is a tenth of a whole run's start-up.
-//!
-//! Cargo can ask for that only for every crate of a build, which procedural macros rule out. So the
-//! libraries that the standard library names are given stand-ins that lead to the archives.
+//! Links the binary so that it starts quickly. It works the same without any of this.
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, io};
 
-fn main() -> std::io::Result<()> {
+const ORDER: &str = "scripts/order.txt";
+
+fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
-    let variable = |name: &str| env::var(name).unwrap_or_default();
-    let is_native_gnu = variable("TARGET").ends_with("-linux-gnu") && variable("TARGET") == variable("HOST");
-    if !is_native_gnu || variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static") {
+    println!("cargo::rerun-if-changed={ORDER}");
+    if !variable("TARGET").ends_with("-linux-gnu") || variable("TARGET") != variable("HOST") {
         return Ok(());
     }
-    // Some distributions ship the archives in a package of their own. The binary works without.
+    // A linker of the user's choice may not read scripts, as mold does not.
+    let flags = variable("CARGO_ENCODED_RUSTFLAGS");
+    if variable("PROFILE") == "release" && variable("RUSTC_LINKER").is_empty() && !flags.contains("link") {
+        gather_start_up()?;
+    }
+    if variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static") { Ok(()) } else { link_statically() }
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_default()
+}
+
+/// Puts the functions that a hook and a run call side by side, so that fewer pages are mapped.
+fn gather_start_up() -> io::Result<()> {
+    let place = |name| format!("*(.text.{name} .text.unlikely.{name})\n");
+    let functions: String = fs::read_to_string(ORDER)?.lines().map(place).collect();
+    let script = PathBuf::from(variable("OUT_DIR")).join("order.ld");
+    fs::write(&script, format!("SECTIONS {{ .text.early : {{\n{functions}}} }} INSERT BEFORE .text;\n"))?;
+    println!("cargo::rustc-link-arg-bins=-T{}", script.display());
+    Ok(())
+}
+
+/// Loading the C library is a tenth of a whole run's start-up. Cargo can ask for static linking only for every crate of
+/// a build, which procedural macros rule out. So the libraries that the standard library names get stand-ins that lead
+/// to the archives.
+fn link_statically() -> io::Result<()> {
+    // Some distributions ship the archives in a package of their own.
     let [Some(c), Some(m), Some(unwinder), Some(gcc), Some(_)] =
         ["libc.a", "libm.a", "libgcc_eh.a", "libgcc.a", "rcrt1.o"].map(find)
     else {
