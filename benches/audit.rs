@@ -1,6 +1,6 @@
-//! What recording costs as the log grows, and how long a million records take to search and to verify.
+//! What recording costs as the log grows, and how long it takes to search and to verify.
 //!
-//! `cargo bench --bench audit [-- append | look-up | verify]`. `RECORDS=20000` makes the log shorter.
+//! `cargo bench --bench audit [-- append | look-up | verify]`.
 
 #![allow(clippy::unwrap_used, reason = "a failure here should stop the benchmark")]
 
@@ -39,10 +39,12 @@ fn fill(world: &World, calls: usize) -> Vec<Duration> {
 }
 
 fn main() {
-    if !["append", "look-up", "verify"].into_iter().any(is_wanted) {
-        return;
+    if ["append", "look-up", "verify"].into_iter().any(is_wanted) {
+        [100_000, 1_000_000].into_iter().for_each(report);
     }
-    let records: usize = std::env::var("RECORDS").map_or(1_000_000, |count| count.parse().unwrap());
+}
+
+fn report(records: usize) {
     let (world, calls) = (World::new(Place::Home), records / 2);
     let mut times = fill(&world, calls);
     println!("{}; {records} records, {} MB", machine(), Log::open(&world.state).unwrap().size().unwrap() / 1_000_000);

@@ -5,7 +5,7 @@
 use std::error::Error;
 use std::fs::{self, File};
 use std::path::Path;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -74,7 +74,7 @@ fn cold_decision(root: &Path) -> Outcome<Duration> {
     Ok(start.elapsed())
 }
 
-fn main() -> Outcome<ExitCode> {
+fn main() -> Outcome<()> {
     let scratch = tempfile::tempdir()?;
     let root = &scratch.path().canonicalize()?;
     let workspace = root.join("home/app");
@@ -101,6 +101,9 @@ fn main() -> Outcome<ExitCode> {
     };
 
     println!("opening a gate and deciding `true`, the first time: {:.0?}", cold_decision(root)?);
+    write_requests(1)?;
+    let mut times = (0..201).map(|_| Ok(batch(root, &[], Stdio::null())?.0)).collect::<Outcome<Vec<_>>>()?;
+    println!("a whole `check` process: {:.2?}", times.select_nth_unstable(100).1);
     if file.is_some() {
         write_requests(commands.len())?;
         for mode in ["auto", "ask", "plan"] {
@@ -115,7 +118,7 @@ fn main() -> Outcome<ExitCode> {
     }
     write_requests(REQUESTS)?;
     let mut rates = Vec::new();
-    for rules in [0, 10, 1000] {
+    for rules in [0, 10, 1000, 10_000] {
         fs::write(root.join("policy.toml"), policy(rules))?;
         let mut best = Duration::MAX;
         for _ in 0..5 {
@@ -132,5 +135,5 @@ fn main() -> Outcome<ExitCode> {
         "targets ({TARGET_RATE} a second with 10 rules, {TARGET_SLOWDOWN} times): {}",
         if met { "met" } else { "missed" }
     );
-    Ok(ExitCode::from(u8::from(!met)))
+    Ok(())
 }

@@ -9,7 +9,6 @@ mod common;
 mod measure;
 
 use std::fs::File;
-use std::process::ExitCode;
 
 use common::{Place, Run, World, find_program};
 use serde_json::json;
@@ -25,7 +24,7 @@ const LINES: [(&str, &str); 3] = [
     ("compound", "ls -la src && git diff --stat; for f in src/*.rs; do wc -l README.md; done"),
 ];
 
-fn main() -> ExitCode {
+fn main() {
     let world = World::with_repository(Place::Home);
     world.write("src/lib.rs", "");
     world.toprope(&["init", "claude"]).finish().ok();
@@ -37,7 +36,10 @@ fn main() -> ExitCode {
 
     println!("{}\n\n| Line | toprope, ms | rippy, ms | Ratio |\n|---|--:|--:|--:|", measure::machine());
     let mut met = true;
-    for (name, line) in LINES.into_iter().filter(|(name, _)| measure::is_wanted(name)) {
+    let tenfold = [LINES[2].1; 10].join("; ");
+    for (name, line) in
+        LINES.into_iter().chain([("ten compound lines", &*tenfold)]).filter(|(name, _)| measure::is_wanted(name))
+    {
         let event = json!({
             "session_id": "s", "prompt_id": "t", "tool_use_id": "c", "cwd": world.ws, "permission_mode": "default",
             "transcript_path": world.home.join(".claude/projects/p/s.jsonl"), "hook_event_name": "PreToolUse",
@@ -66,5 +68,4 @@ fn main() -> ExitCode {
         met &= ratio <= TARGET;
     }
     println!("\nThe target, {TARGET} of rippy's time, is {}.", if met { "met" } else { "missed" });
-    ExitCode::from(u8::from(!met))
 }

@@ -86,6 +86,7 @@ fn main() {
         ("small result", "plain", json!({"length": 100})),
         ("a path and an output schema", "checked", json!({"length": 100, "path": "notes.txt"})),
         ("10 kB result", "plain", json!({"length": 10_000})),
+        ("100 kB result", "plain", json!({"length": 100_000})),
     ];
     for (name, tool, input) in cases.into_iter().filter(|(name, ..)| measure::is_wanted(name)) {
         let request =

@@ -31,77 +31,41 @@ struct Job {
     rounds: usize,
 }
 
-const JOBS: [Job; 11] = [
-    Job {
-        name: "start-up, small workspace",
-        set_up: |_| {},
-        reset: None,
-        session: false,
-        argv: &["/bin/true"],
-        rounds: 300,
-    },
-    Job {
-        name: "start-up, 500 directories",
-        set_up: large_tree,
-        reset: None,
-        session: false,
-        argv: &["/bin/true"],
-        rounds: 300,
-    },
-    Job {
-        name: "start-up, toolchains and five caches",
-        set_up: busy_home,
-        reset: None,
-        session: false,
-        argv: &["/bin/true"],
-        rounds: 300,
-    },
-    Job {
-        name: "start-up in a session, small workspace",
-        set_up: |_| {},
-        reset: None,
-        session: true,
-        argv: &["/bin/true"],
-        rounds: 300,
-    },
-    Job {
-        name: "start-up in a session, 500 directories and five caches",
-        set_up: |world| {
-            busy_home(world);
-            large_tree(world);
-        },
-        reset: None,
-        session: true,
-        argv: &["/bin/true"],
-        rounds: 300,
-    },
-    Job {
-        name: "grep 40,000 files",
-        set_up: |world| tree(world, 40_000),
-        reset: None,
-        session: false,
-        argv: &["grep", "-rc", "needle", "tree"],
-        rounds: 15,
-    },
-    Job {
-        name: "grep 4,000 files",
-        set_up: large_tree,
-        reset: None,
-        session: false,
-        argv: &["grep", "-rc", "needle", "tree"],
-        rounds: 40,
-    },
-    Job {
-        name: "unpack 4,000 files",
-        set_up: |world| {
-            large_tree(world);
-            world.host("tar cf tree.tar tree");
-        },
-        reset: Some("rm -rf tree"),
-        session: false,
-        argv: &["tar", "xf", "tree.tar"],
-        rounds: 15,
-    },
+const fn start_up(name: &'static str, set_up: fn(&mut World)) -> Job {
+    Job { name, set_up, reset: None, session: false, argv: &["/bin/true"], rounds: 300 }
+}
+
+const fn in_session(name: &'static str, set_up: fn(&mut World)) -> Job {
+    Job { session: true, ..start_up(name, set_up) }
+}
+
+/// With nothing remembered of the workspace, and no journal or log yet.
+const fn first_run(name: &'static str, set_up: fn(&mut World)) -> Job {
+    Job { reset: Some("rm -rf ~/.local/state/toprope"), rounds: 30, ..start_up(name, set_up) }
+}
+
+const fn grep(name: &'static str, set_up: fn(&mut World)) -> Job {
+    Job { argv: &["grep", "-rc", "needle", "tree"], rounds: 30, ..start_up(name, set_up) }
+}
+
+const fn unpack(name: &'static str, set_up: fn(&mut World), rounds: usize) -> Job {
+    Job { reset: Some("rm -rf tree"), argv: &["tar", "xf", "tree.tar"], rounds, ..start_up(name, set_up) }
+}
+
+const JOBS: &[Job] = &[
+    start_up("start-up, small workspace", |_| {}),
+    start_up("start-up, toolchains and five caches", busy_home),
+    start_up("start-up, 500 directories", tree::<1>),
+    start_up("start-up, 5,000 directories", tree::<10>),
+    in_session("start-up in a session, small workspace", |_| {}),
+    in_session("start-up in a session, 500 directories and five caches", busy_tree::<1>),
+    in_session("start-up in a session, 5,000 directories and five caches", busy_tree::<10>),
+    first_run("first run, 500 directories", tree::<1>),
+    first_run("first run, 5,000 directories", tree::<10>),
+    grep("grep 4,000 files", tree::<1>),
+    grep("grep 40,000 files", tree::<10>),
+    unpack("unpack 4,000 files", archive::<1>, 15),
+    unpack("unpack 40,000 files", archive::<10>, 3),
     Job {
         name: "cargo build of tempfile",
         set_up: |world| {
@@ -148,15 +112,21 @@ fn busy_home(world: &mut World) {
     world.host(&format!("cd; mkdir -p {tools} .cargo/registry .npm/_cacache .cache/pip .cache/uv .cache/go-build"));
 }
 
-fn large_tree(world: &mut World) {
-    tree(world, 4000);
+fn busy_tree<const SCALE: usize>(world: &mut World) {
+    busy_home(world);
+    tree::<SCALE>(world);
 }
 
-/// Tracked files of 4 kB, in 500 directories that are all near enough to the top to be searched for secrets.
-fn tree(world: &mut World, files: usize) {
+fn archive<const SCALE: usize>(world: &mut World) {
+    tree::<SCALE>(world);
+    world.host("tar cf tree.tar tree");
+}
+
+/// Tracked files of 4 kB, eight to a directory. All are near enough to the top to be searched for secrets.
+fn tree<const SCALE: usize>(world: &mut World) {
     let content = "a line of source code, with a needle in it, and a little more.\n".repeat(64);
-    for file in 0..files {
-        world.write(format!("tree/{}/{file}.txt", file % 500), format!("{file}\n{content}"));
+    for file in 0..4000 * SCALE {
+        world.write(format!("tree/{}/{file}.txt", file % (500 * SCALE)), format!("{file}\n{content}"));
     }
     world.host("git add tree; git -c gc.auto=0 commit -qm tree");
     // As in a real checkout, the directories are not seconds old.

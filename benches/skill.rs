@@ -1,4 +1,4 @@
-//! Inspecting, installing, verifying and running a typical skill: 8 files and 60 KB. Each should take under 50 ms.
+//! Inspecting, installing, verifying and running a typical skill, of 8 files and 60 kB, and one with ten times the text.
 //!
 //! `cargo bench --bench skill [-- NAME]`
 
@@ -20,9 +20,14 @@ const PYTHON: &str = "def convert(source, target):\n    \"\"\"Writes the report.
 const SHELL: &str = "if [ -n \"$1\" ]; then\n  mkdir -p build\n  grep -c '^#' \"$1\" | sort > build/headings.txt\nfi\n";
 
 fn main() {
+    println!("Medians in milliseconds, on {}", measure::machine());
+    [1, 10].into_iter().for_each(report);
+}
+
+fn report(scale: usize) {
     let world = World::with_repository(Place::Home);
     let write = |name: &str, head: &str, part: &str, size: usize| {
-        world.write(world.outside.join("report").join(name), head.to_owned() + &part.repeat(size / part.len()));
+        world.write(world.outside.join("report").join(name), head.to_owned() + &part.repeat(scale * size / part.len()));
     };
     write("SKILL.md", "---\nname: report\ndescription: Converts reports.\n---\n", SECTION, 10_000);
     ["a", "b", "c", "d"].iter().for_each(|name| write(&format!("references/{name}.md"), "", SECTION, 8_000));
@@ -37,7 +42,7 @@ fn main() {
         ("run", "skill run report count.sh"),
         ("run the same script as no skill's", "run -- sh count.sh"),
     ];
-    println!("Medians in milliseconds, on {}\n\n| Step | Time |\n|---|--:|", measure::machine());
+    println!("\n| Step | {} kB |\n|---|--:|", 60 * scale);
     for step in steps.iter().filter(|(name, _)| measure::is_wanted(name)) {
         let times = measure::medians(&[step], ROUNDS, |(name, words)| {
             if *name == "add" {

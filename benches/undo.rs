@@ -1,4 +1,5 @@
-//! A one-file edit and its undo, in a small workspace and a very large one. They should cost the same, within 10%.
+//! A one-file edit and its undo, in a small workspace and a very large one. They should cost the same, within 10%,
+//! and as much after thousands of runs. Then the undo of runs that changed many files.
 //!
 //! `cargo bench --bench undo`
 
@@ -45,5 +46,20 @@ fn main() {
     for (step, times) in rows {
         let [small, large] = [0, 1].map(|at| measure::milliseconds(times[at]));
         println!("| {step} | {small} | {large} | {:.2}x |", times[1].div_duration_f64(times[0]));
+    }
+
+    let [short, long] = [(); 2].map(|()| workspace(SIZES[0]));
+    long.host("for run in $(seq 5000); do toprope run -c \"echo $run >>src/0/0/1.txt\"; done");
+    let times = measure::medians(&[short, long], ROUNDS, |world| edit(world) + undo(world));
+    let [short, long] = [0, 1].map(|at| measure::milliseconds(times[at]));
+    println!("\nBoth, with an empty journal and after 5,000 runs: {short}, {long}");
+
+    println!("\n| Files changed | Undo |\n|--:|--:|");
+    for (files, dirs) in [(100, "src/0/0"), (1000, "src/0/[0-9]")] {
+        let times = measure::medians(&[&worlds[1]], 15, |world| {
+            world.host(&format!("toprope run -c 'for file in {dirs}/*; do echo more >>$file; done'"));
+            undo(world)
+        });
+        println!("| {files} | {} |", measure::milliseconds(times[0]));
     }
 }
