@@ -31,6 +31,16 @@ fn a_name_in_a_refusal_stays_text() {
 }
 
 #[test]
+fn a_credential_store_in_the_workspace_is_named_as_one() {
+    let world = World::new(Place::Home);
+    world.write("dotfiles/.env", "PORT=3000\n");
+    world.jailed(&[], "cat dotfiles/.env").finish().ok();
+    world.host("ln -s $PWD/dotfiles ~/.aws");
+    let outcome = world.jailed(&[], "cat dotfiles/.env").finish().exits(1).says(&["credential store"]);
+    assert!(!outcome.stderr.contains("--read"), "{outcome}");
+}
+
+#[test]
 fn a_failed_run_names_the_masked_keys() {
     let world = World::new(Place::Home);
     world.write(".env", "PORT=3000\nAPI_KEY=hunter2\n");

@@ -81,3 +81,15 @@ fn a_sessions_grant_holds_only_where_it_was_asked_for() {
     }
     assert!(lodged(world, &[LINE]).contains("toprope approve") && !world.exists("../outside/a"));
 }
+
+#[test]
+fn an_agents_sessions_end_with_it_and_no_others() {
+    let agent = Agent::new("claude");
+    let world = &agent.world;
+    world.run(&["--session", "s1"], &["touch", "/tmp/kept"]).finish().ok();
+    let hold = "flock lock sleep 600 >/dev/null 2>&1 & while flock -n lock true; do sleep 0.1; done";
+    assert_eq!(lodged(world, &[hold, "flock -n lock true || echo held"]), "held\n");
+    world.host("flock -n lock true");
+    world.run(&["--session", "s1"], &["cat", "/tmp/kept"]).finish().ok();
+    world.toprope(&["session", "end", "s1"]).finish().ok();
+}

@@ -75,7 +75,12 @@ impl Gate {
         let lodging = Arc::new(Lodging { id: authorized.call.tool_call_id.clone(), hooks: agent.hooks, cwd, withheld });
         let execution = Execution { foreground: true, joining: Joining::Not, ..Execution::default() };
         let lodger = Lodger { lodging, variables: agent.variables, fixtures: agent.fixtures };
-        self.carry_out(&authorized, execution, Some(&lodger), Vec::new(), on_refusal)
+        let mut report = self.carry_out(&authorized, execution, Some(&lodger), Vec::new(), on_refusal)?;
+        // Nothing can join them any more, and an agent that crashed has not ended them.
+        if let Err(error) = toprope_sandbox::session::end_group(&self.policy.dirs().state, &lodger.lodging.id) {
+            report.problems.push(format!("the agent's sessions stay until they have been idle for long: {error}"));
+        }
+        Ok(report)
     }
 
     /// Starting an agent is the person's own act, so it is recorded and not judged.

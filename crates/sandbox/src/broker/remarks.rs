@@ -129,7 +129,11 @@ impl Broker<'_, '_> {
         found.file_name().and_then(FileKind::of)?;
         let real = paths::trace(found)?.end;
         let objection = match self.view.enclosing(&real) {
-            Some((_, Node::Cover(Cover::Hidden))) if self.grant.permits(Rights::READ, &real).is_ok() => {
+            Some((hidden, Node::Cover(Cover::Hidden))) if self.grant.permits(Rights::READ, &real).is_ok() => {
+                if hidden != real {
+                    let reason = format_args!("{} is where a credential store really lies", hidden.display());
+                    return Some(Objection::new("jail.secret", reason).to("show", real.display()));
+                }
                 Objection::new("jail.secret", "it has a secret file's name, and is too large to mask or unreadable")
             }
             _ if real != found

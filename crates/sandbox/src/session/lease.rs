@@ -133,6 +133,22 @@ pub fn end(state: &Path, id: &str) -> io::Result<bool> {
     Ok(find(state, id)?.is_some_and(|holder| dismiss(&holder, &Ask::End)))
 }
 
+/// Ends each session whose id is `group`, a slash and anything.
+pub fn end_group(state: &Path, group: &str) -> io::Result<()> {
+    let dir = match File::open(state.join(PLACE)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        dir => dir?,
+    };
+    let start = digest(group);
+    for entry in fs::read_dir(paths::by_descriptor(&dir))? {
+        let name = entry?.file_name();
+        if name.as_encoded_bytes().starts_with(start.as_bytes()) {
+            reach(&dir, &name)?.inspect(|holder| _ = dismiss(holder, &Ask::End));
+        }
+    }
+    Ok(())
+}
+
 /// As [`end`], but the session and its `/tmp` stay. Returns how many runs had processes in the background.
 pub fn stop(state: &Path, id: &str) -> io::Result<usize> {
     count(state, id, true)
@@ -162,7 +178,11 @@ fn dismiss(holder: &UnixStream, ask: &Ask) -> bool {
 }
 
 fn name(id: &str) -> OsString {
-    hex::encode(&Sha256::digest(id)[..16]).into()
+    id.splitn(2, '/').map(digest).collect::<String>().into()
+}
+
+fn digest(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..16])
 }
 
 /// The socket is named through the directory's descriptor, since an address holds only a short path.

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use toprope_journal::Recorder;
 
 pub(crate) use lease::{Lease, SharedTmp, inquire};
-pub use lease::{end, in_background, stop};
+pub use lease::{end, end_group, in_background, stop};
 pub(crate) use lookout::Inquiry;
 
 use crate::{Error, Outcome};
