@@ -41,7 +41,7 @@ impl Scrubber {
         let mut found = self.find(&text);
         found.extend((self.masked > 0).then_some(0..self.masked));
         self.masked =
-            found.iter().filter(|span| span.start < cut).map(|span| span.end.saturating_sub(cut)).max().unwrap_or(0);
+            found.iter().filter(|span| span.start <= cut).map(|span| span.end.saturating_sub(cut)).max().unwrap_or(0);
         self.held = text[cut..].to_vec();
         mask(text, &found).slice(..cut)
     }
@@ -123,6 +123,8 @@ mod tests {
     #[test]
     fn a_secret_that_overlaps_itself_goes_twice() {
         assert!((1..=10).all(|size| scrubbed(&["ab-ab"], " ab-ab-ab ", size) == " ******** "));
+        // The end of one stays masked while it could still be the start of another.
+        assert!((1..=6).all(|size| scrubbed(&["abc", "cdef"], "abcde ", size) == "***de "));
     }
 
     #[test]

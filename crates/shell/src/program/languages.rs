@@ -68,6 +68,10 @@ impl Walker<'_> {
     }
 
     pub(super) fn sql(&mut self, call: &mut Call<'_>, query: &Word) {
+        // Counting the work is itself work, once for each operand.
+        if !self.spend(0) {
+            return;
+        }
         let size =
             call.arguments.operands.iter().map(|word| word.text().len() + 32).sum::<usize>() + query.text().len();
         if !self.spend(size) || query.literal().is_some_and(sql_only_reads) {

@@ -15,6 +15,7 @@ fn each_limit_is_named_and_input_below_it_is_understood() {
         (nest("env ", "", MAX_DEPTH - 2), nest("env ", "", 10_000), "nested"),
         (format!("echo {}", "{a,b}".repeat(6)), format!("echo {}", "{a,b}".repeat(60)), "expands"),
         (format!("cp {}", "-t a b ".repeat(10)), format!("cp {}", "-t a b ".repeat(20_000)), "expands"),
+        (format!("sqlite3{}", " a".repeat(10)), format!("sqlite3{}", " a".repeat(200_000)), "expands"),
         (format!("a=b;{}", "a=$a$a;".repeat(10)), format!("a=b;{}", "a=$a$a;".repeat(60)), "expands"),
     ] {
         assert_eq!(analyse(&within).not_understood(), None, "{reason}");
