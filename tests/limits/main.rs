@@ -44,7 +44,7 @@ fn a_command_has_a_size_and_a_depth() {
     let argv = |bytes| json!({"capability": "process.run", "argv": ["true", "a".repeat(bytes)]}).to_string();
     fed(&world, "check --request -", &argv(MIB - 6)).ok();
     fed(&world, "check --request -", &argv(MIB - 5)).exits(2).says(&["1 MiB"]);
-    for (open, close, within) in [("{ ", "; }", 30), ("env ", "", 30), ("echo $(", ")", 10), ("eval ", "", 10)] {
+    for (open, close, within) in [("{ ", "; }", 30), ("env ", "", 30), ("echo $(", ")", 15), ("eval ", "", 10)] {
         line(&world, &nest(open, "true", close, within)).ok();
         for depth in [33, 10_000] {
             prints(line(&world, &nest(open, "true", close, depth)).exits(4), "nested more than 32 deep");
@@ -58,10 +58,22 @@ fn patterns_search_only_so_far() {
     world.host("mkdir loop many; cd loop; for n in $(seq 9); do ln -s . $n; done; cd ../many; touch $(seq 968) .env");
     // It has 9^20 paths.
     line(&world, &format!("rm loop/{}none", "*/".repeat(20))).ok();
-    let patterns = |count| (0..count).map(|n| format!(" many/a{n}*")).collect::<String>();
-    line(&world, &format!("rm{}", patterns(500))).ok();
-    prints(line(&world, &format!("rm{}", patterns(520))).exits(4), "500,000 names");
-    prints(line(&world, &format!("rm{}", patterns(80_000))).exits(4), "500,000 names");
+    world.write("many/.env", "API_KEY=hunter2\n");
+    let after = |count| format!("rm{} many/.e*", (0..count).map(|n| format!(" many/a{n}*")).collect::<String>());
+    prints(line(&world, &after(490)).exits(3), "many/.env");
+    line(&world, &after(80_000)).ok();
+    // What was not judged, the sandbox still holds.
+    world.jailed(&[], &after(520).replace("rm", "rm -f")).finish().exits(1);
+    assert!(world.exists("many/.env"));
+}
+
+#[test]
+fn a_pattern_that_matches_the_history_is_asked_about() {
+    let world = World::with_repository(Place::Home);
+    for pattern in [".g*", ".[!.]*", ".[^.]*", "./.??*"] {
+        prints(line(&world, &format!("rm -rf {pattern}")).exits(3), "history");
+    }
+    line(&world, "rm -rf .[^.g]*").ok();
 }
 
 #[test]

@@ -161,6 +161,16 @@ print(heard.count(b'ping'))";
 }
 
 #[test]
+fn a_datagram_for_nobody_is_lost_without_an_error() {
+    let probe = "plain, client, server = (socket.socket(type=socket.SOCK_DGRAM) for _ in range(3))
+address = ('127.0.0.1', 7000)
+sent = plain.sendto(b'lost', address); client.connect(address)
+server.bind(address); client.send(b'kept')
+print(sent, server.recv(9).decode())";
+    compare("print(first)", probe, "4 kept\n", "4 kept\n");
+}
+
+#[test]
 fn a_datagram_socket_hears_only_the_loopback() {
     // A broadcast comes back to the machine by the interface that it left on.
     let host =

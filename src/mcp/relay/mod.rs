@@ -123,7 +123,6 @@ impl Relay {
                 next_tick = now + TICK;
             }
             // Many servers drop what they were doing when their input ends, so it stays open until they have answered.
-
             if self.has_ended && !self.client.is_asking() && !(self.is_owed() && self.owed.is_empty()) {
                 match &mut self.upstream {
                     Upstream::Local(local) if now - *quiet_since.get_or_insert(now) < GRACE => local.close(),

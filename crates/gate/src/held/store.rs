@@ -1,7 +1,7 @@
 //! One directory in the state directory for each run that held something. Its files have numbers for names, so
 //! no host program loads them.
 
-use std::fs::{self};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};

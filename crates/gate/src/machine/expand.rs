@@ -40,7 +40,8 @@ fn entries(dir: &Path, part: &str, left: &mut usize) -> Vec<PathBuf> {
     // To bash, `**` is a plain `*` unless an option says otherwise, and a bracket that never closes is itself.
     let mut letters: Vec<_> = part.chars().collect();
     letters.dedup_by(|next, last| (*last, *next) == ('*', '*'));
-    let pattern = part.contains(['*', '?', '[']).then(|| Pattern::new(&String::from_iter(letters)).ok()).flatten();
+    let text = String::from_iter(letters).replace("[^", "[!");
+    let pattern = part.contains(['*', '?', '[']).then(|| Pattern::new(&text).ok()).flatten();
     let Some(pattern) = pattern else {
         return Some(dir.join(part)).filter(|path| path.symlink_metadata().is_ok()).into_iter().collect();
     };

@@ -135,7 +135,6 @@ impl<'a> Judge<'a> {
         match &effect.target {
             Target::Path(path) => self.file(path, Use { guess: usage.guess || passes(path), ..usage }, cover),
             Target::Within(dir) => self.file(dir, Use { partial: true, ..usage }, cover),
-            Target::Glob { .. } if self.glob_budget == 0 => {}
             Target::Glob { base, pattern } => {
                 let everything = usage.recursive
                     && usage.access == Access::Delete
@@ -149,14 +148,10 @@ impl<'a> Judge<'a> {
                 {
                     // The base stands for the matches, except those that a boundary, a rule or protection singles out.
                     for path in self.host.expand(base, pattern, &mut self.glob_budget) {
-                        self.file(&path, Use { guess: true, ..usage }, cover);
-                    }
-                    if self.glob_budget == 0 {
-                        self.past_limit(
-                            EffectKind::Run,
-                            "a line",
-                            "Run a line whose patterns search over 500,000 names",
-                        );
+                        let is_history = usage.access == Access::Delete
+                            && path.ends_with(".git")
+                            && policy.is_vital(&normalised(&path));
+                        self.file(&path, Use { guess: usage.guess || !is_history, ..usage }, cover);
                     }
                 }
             }

@@ -72,6 +72,17 @@ impl Broker<'_, '_> {
         result
     }
 
+    /// Connects a UDP `socket` to an address that the jail does not serve yet, which is no error.
+    pub(super) fn await_receiver(&mut self, socket: OwnedFd, to: &[u8]) -> Result<()> {
+        let inode = rustix::fs::fstat(&socket)?.st_ino;
+        self.lent.turn_away_clients_of(inode);
+        let mut client = Client { socket, to: RawAddress(to.into()), server: None };
+        client.turn_away();
+        self.lent.clients.insert(inode, client);
+        self.turn_clients_back();
+        Ok(())
+    }
+
     pub(super) fn turn_clients_back(&mut self) {
         let waiting = self.lent.clients.iter().filter(|(_, client)| client.server.is_none());
         for (inode, to) in waiting.map(|(inode, client)| (*inode, client.to.clone())).collect::<Vec<_>>() {

@@ -67,7 +67,10 @@ impl Broker<'_, '_> {
             if matches!(Address::parse(raw), Address::Internet(address) if is_local(address) && address.port() != DNS) {
                 self.lent.drop_closed();
             }
-            let to = (!disconnects).then(|| self.destination(caller, &socket, raw)).transpose()?;
+            let to = match (!disconnects).then(|| self.destination(caller, &socket, raw)).transpose() {
+                Err(Errno::CONNREFUSED) => return self.await_receiver(socket, raw).map(|()| Reply::Done),
+                to => to?,
+            };
             let to =
                 to.map(|to| (to.address, if let Pledge::Receiver(inode) = to.pledge { Some(inode) } else { None }));
             return self.connect_datagrams(socket, to).map(|()| Reply::Done);

@@ -11,7 +11,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use rustix::process::Pid;
 use toprope_policy::grant::Promise;
 
-use super::reach::{Destination, is_stream};
+use super::reach::{Destination, is_stream, is_udp};
 use crate::broker::caller::Caller;
 use crate::broker::{Broker, Reply};
 use crate::channel::Message;
@@ -130,8 +130,14 @@ impl Broker<'_, '_> {
             return Err(Errno::OPNOTSUPP);
         }
         let is_addressed = !message.address.is_empty() && !is_stream(&socket)?;
+        let (to, is_lost) = match is_addressed.then(|| self.destination(caller, &socket, &message.address)).transpose()
+        {
+            // UDP does not tell a sender that nobody is there.
+            Err(Errno::CONNREFUSED) if is_udp(&socket)? => (None, true),
+            to => (to?, false),
+        };
         let parcel = Parcel {
-            to: is_addressed.then(|| self.destination(caller, &socket, &message.address)).transpose()?,
+            to,
             content: message.content(caller)?,
             files: descriptors.into_iter().map(|number| caller.file(number)).collect::<Result<_>>()?,
             // The pages of a send without a copy would be the broker's.
@@ -140,6 +146,9 @@ impl Broker<'_, '_> {
             count_at: message.count_at,
             socket,
         };
+        if is_lost {
+            return parcel.conclude(Ok(parcel.content.len()));
+        }
         let waits = !parcel.flags.contains(SendFlags::DONTWAIT)
             && !rustix::fs::fcntl_getfl(&parcel.socket)?.contains(OFlags::NONBLOCK);
         let done = match parcel.send(0, SendFlags::DONTWAIT) {
