@@ -27,6 +27,17 @@ fn programs_are_the_images() {
 }
 
 #[test]
+fn an_engine_that_never_ends_does_not_hold_up_the_run() {
+    let world = world("container");
+    let engine = world.root.join("bin/slow-podman");
+    world.write_program(&engine, "#!/bin/sh\npodman \"$@\"\ncase \" $* \" in *' run '*) exec sleep 900;; esac\n");
+    let policy = crate::policy("container", "").replace("\"podman\"", &format!("{engine:?}"));
+    assert!(policy.contains("slow-podman"));
+    world.write(world.config.join("policy.toml"), policy);
+    world.jailed(&[], "exit 7").finish().exits(7);
+}
+
+#[test]
 fn a_root_that_would_show_the_users_files_is_refused() {
     let world = World::new(Place::Home);
     for root in ["/", "~", "~/.ssh", "."] {

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -12,7 +12,7 @@ use std::time::Duration;
 use bstr::ByteSlice;
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{MemfdFlags, Mode, OFlags};
-use rustix::process::{Pid, Resource, Signal};
+use rustix::process::{Pid, PidfdFlags, Resource, Signal};
 use toprope_policy::grant::{Base, Grant, beneath};
 
 use super::IN_PLACE_OF_ROOT;
@@ -25,6 +25,7 @@ const READY: &str = "ready";
 /// A place that every engine makes afresh, so that the root needs no mount point.
 const HOLDER: &str = "/dev/toprope";
 const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE_AT_END: Duration = Duration::from_secs(20);
 /// How an engine finds its own settings, storage and daemon.
 const ENGINE_VARIABLES: [&str; 6] =
     ["HOME", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "DBUS_SESSION_BUS_ADDRESS", "DOCKER_HOST"];
@@ -49,7 +50,21 @@ struct Client(Child);
 impl Drop for Client {
     /// Closes the first process's input, and waits while the engine removes the container.
     fn drop(&mut self) {
+        drop(self.0.stdin.take());
+        // Podman waits for ever if its monitor or its storage has gone.
+        if let Ok(exit) = rustix::process::pidfd_open(Pid::from_child(&self.0), PidfdFlags::empty()) {
+            self.kill_unless_readable(&exit, PATIENCE_AT_END);
+        }
         let _ = self.0.wait();
+    }
+}
+
+impl Client {
+    fn kill_unless_readable(&self, source: impl AsFd, patience: Duration) {
+        let mut ready = [PollFd::new(&source, PollFlags::IN)];
+        if rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, patience.try_into().ok().as_ref())) == Ok(0) {
+            let _ = rustix::process::kill_process_group(Pid::from_child(&self.0), Signal::KILL);
+        }
     }
 }
 
@@ -67,11 +82,7 @@ impl Running {
 
         let mut line = String::new();
         if let Some(output) = client.0.stdout.take() {
-            let mut ready = [PollFd::new(&output, PollFlags::IN)];
-            if rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, PATIENCE.try_into().ok().as_ref())) == Ok(0)
-            {
-                let _ = rustix::process::kill_process_group(Pid::from_child(&client.0), Signal::KILL);
-            }
+            client.kill_unless_readable(&output, PATIENCE);
             BufReader::new(output).read_line(&mut line).step(&step)?;
         }
         if line.trim() != READY {
