@@ -199,7 +199,9 @@ fn scores(revision: &str, server: &[&str]) -> [BTreeMap<String, Vec<String>>; 2]
 fn differing([direct, through]: &[BTreeMap<String, Vec<String>>; 2]) -> Vec<&str> {
     let names: std::collections::BTreeSet<_> = direct.keys().chain(through.keys()).collect();
     // These are about the timing of the test's own bridge from HTTP.
-    let names = names.into_iter().filter(|name| !name.starts_with("server-sse-polling/"));
+    // It answers with a stream only if a notification happens to come while the request is open.
+    let is_bridges = |name: &str| name.starts_with("server-sse-polling/") || name.ends_with("-sse-streams-functional");
+    let names = names.into_iter().filter(|name| !is_bridges(name));
     names.filter(|name| direct.get(*name) != through.get(*name)).map(String::as_str).collect()
 }
 
