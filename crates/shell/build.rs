@@ -23,7 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                 }
             }
             let start = blob.len();
-            blob.extend(postcard::to_stdvec(&program)?);
+            blob.extend(postcard::to_vec(&program)?);
             ranges.push((start, blob.len()));
         }
     }

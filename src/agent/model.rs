@@ -123,7 +123,7 @@ fn opencode_providers(dir: &Path) -> Result<Vec<Route>, Failure> {
             let Some(url) = given.unwrap_or_else(|| options["baseURL"].as_str().map(Into::into)) else { continue };
             let headers = [("anthropic", "x-api-key"), ("google", "x-goog-api-key")];
             let header = headers.iter().find(|(maker, _)| kind.ends_with(maker)).map(|(_, header)| header.to_string());
-            let usual = || Some(format!("{}_API_KEY", id.to_uppercase())).filter(|_| options["apiKey"].is_null());
+            let usual = || options["apiKey"].is_null().then(|| format!("{}_API_KEY", id.to_uppercase()));
             routes.push(Route { variable: variable(&options["apiKey"]).or_else(usual), header, url, url_from: None });
         }
     }

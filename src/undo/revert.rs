@@ -56,7 +56,7 @@ fn undo(args: &Args) -> Result<io::Result<ExitCode>, Error> {
     let mut object = uncovered_json(&gate, &history);
     say_uncovered(&gate, history.unsaved(), history.external());
     let (id, undone, is_stopped) = match gate.undo(history, on_conflict) {
-        Ok((id, undone)) => (Some(id).filter(|_| undone.summary.changed() > 0), undone, false),
+        Ok((id, undone)) => ((undone.summary.changed() > 0).then_some(id), undone, false),
         Err(Error::Journal(journal::Error::Conflicts(skipped))) => {
             (None, Undone { skipped, ..Undone::default() }, true)
         }

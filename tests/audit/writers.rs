@@ -15,7 +15,7 @@ const NAME: &str = "writers::sixteen_writers_killed_at_random_lose_no_acknowledg
 
 /// Appends until it is killed, and prints each record that the log has acknowledged.
 fn write(log: &Log) {
-    for count in 0.. {
+    for count in 0..=usize::MAX {
         let id = format!("{}-{count}", std::process::id());
         let record = Record::Permission(Permission {
             call: Call { tool_call_id: id.clone(), ..Call::default() },

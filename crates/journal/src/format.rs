@@ -11,7 +11,7 @@ pub const VERSION: &[u8] = b"toprope journal 1\n";
 pub fn encode(record: &impl Serialize, buffer: &mut Vec<u8>) -> io::Result<()> {
     let start = buffer.len();
     buffer.extend_from_slice(&[0; 4]);
-    postcard::to_io(record, &mut *buffer).map_err(io::Error::other)?;
+    postcard::to_extend(record, buffer).map_err(io::Error::other)?;
     let length = u32::try_from(buffer.len() - start - 4).map_err(io::Error::other)?;
     buffer[start..start + 4].copy_from_slice(&length.to_le_bytes());
     Ok(())

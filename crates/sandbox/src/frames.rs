@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 const MOST_FILES: usize = 8;
 
 pub fn send(socket: &UnixStream, value: &impl Serialize, files: &[BorrowedFd]) -> io::Result<()> {
-    let body = postcard::to_stdvec(value).map_err(io::Error::other)?;
+    let body = postcard::to_vec(value).map_err(io::Error::other)?;
     let frame = [&(body.len() as u64).to_ne_bytes()[..], &body].concat();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_FILES))];
     let mut control = SendAncillaryBuffer::new(&mut space);

@@ -109,6 +109,10 @@ pub fn is_named(path: &Path, name: &str) -> bool {
 
 /// Visits what is beneath `root`, down to `depth` levels, following no link.
 pub fn walk(root: &Path, depth: Option<usize>) -> impl Iterator<Item = walkdir::DirEntry> + use<> {
-    let walk = walkdir::WalkDir::new(root).follow_root_links(false).min_depth(1);
-    walk.max_depth(depth.unwrap_or(usize::MAX)).into_iter().flatten()
+    tree(root).follow_root_links(false).min_depth(1).max_depth(depth.unwrap_or(usize::MAX)).into_iter().flatten()
+}
+
+/// A walk that a deep tree cannot run out of descriptors, which would hide what lies at its bottom.
+pub fn tree(root: &Path) -> walkdir::WalkDir {
+    walkdir::WalkDir::new(root).max_open(16)
 }

@@ -48,11 +48,11 @@ impl UserGit {
         };
         let output = String::from_utf8_lossy(&output);
         let fields: Vec<_> = output.split('\0').collect();
-        let entry = |pair: &[&str]| {
+        let entry = |pair: &[&str; 2]| {
             let (key, value) = pair[1].split_once('\n').unwrap_or((pair[1], "true"));
             Entry { key: key.into(), value: value.into(), is_own: ["system", "global", "command"].contains(&pair[0]) }
         };
-        Some(Self(fields.chunks_exact(2).map(entry).collect()))
+        Some(Self(fields.as_chunks().0.iter().map(entry).collect()))
     }
 
     fn last(&self, keys: &[&str], only_own: bool) -> Option<&str> {

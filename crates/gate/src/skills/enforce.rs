@@ -44,7 +44,7 @@ pub(crate) fn with_remedy(mut refusal: toprope_sandbox::Refusal, skill: Option<&
     // No grant of a skill's lifts a protection or a rule.
     let is_grantable =
         ["jail.outside", "jail.rights", "jail.network", "skill:"].iter().any(|own| refusal.rule.starts_with(own));
-    refusal.remedy = Some(remedy).filter(|_| is_grantable);
+    refusal.remedy = is_grantable.then_some(remedy);
     refusal
 }
 

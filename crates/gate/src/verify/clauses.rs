@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use digest_io::IoWrapper;
 use rustix::fs::{Mode, OFlags};
 use sha2::{Digest, Sha256};
 use toprope_journal::Difference;
@@ -75,7 +76,7 @@ fn hash(workspace: &Path, path: &Path) -> io::Result<Option<String>> {
     }
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(&real, flags, Mode::empty())?);
-    let mut hasher = Sha256::new();
+    let mut hasher = IoWrapper(Sha256::new());
     io::copy(&mut file.take(HASH_LIMIT), &mut hasher)?;
-    Ok(Some(hex::encode(hasher.finalize())))
+    Ok(Some(hex::encode(hasher.0.finalize())))
 }

@@ -302,7 +302,7 @@ impl Gate {
         result.external = history.external().into_iter().map(str::to_owned).collect();
         let call = lone_call("undo");
         result.undone = self.undo_as(call.clone(), history, OnConflict::Skip, "a contract failed")?;
-        result.rollback = Some(call.tool_call_id).filter(|_| result.undone.summary.changed() > 0);
+        result.rollback = (result.undone.summary.changed() > 0).then_some(call.tool_call_id);
         Ok(())
     }
 }

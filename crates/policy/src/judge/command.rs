@@ -150,7 +150,7 @@ impl<'a> Judge<'a> {
             command.parent.and_then(|at| Some((analysis.commands.get(at)?, covers.get(at)?.as_ref()?)))?;
         let pattern = cover.pattern?;
         if pattern.is_exact() || pattern.names(Path::new(command.program()?)) {
-            return Some(cover.clone()).filter(|_| pattern.is_exact() || command.steered_by.is_none());
+            return (pattern.is_exact() || command.steered_by.is_none()).then(|| cover.clone());
         }
         let trailing =
             parent.role == Role::Known && parent.words.ends_with(&command.words) && command.steered_by.is_none();

@@ -4,11 +4,12 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{FileTypeExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType};
 use toprope_policy::grant::beneath;
+use walkdir::os::unix::FileTypeExt;
 
 use super::Mirror;
 use crate::paths;

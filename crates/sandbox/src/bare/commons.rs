@@ -70,7 +70,7 @@ impl Commons {
     }
 
     pub fn add(&self, made: &Made) -> io::Result<()> {
-        (&self.0).write_all(&postcard::to_stdvec(made).map_err(io::Error::other)?)
+        (&self.0).write_all(&postcard::to_vec(made).map_err(io::Error::other)?)
     }
 
     /// The entries from `offset` on, which is moved past them.

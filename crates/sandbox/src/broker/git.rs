@@ -197,10 +197,10 @@ impl Broker<'_, '_> {
         let under_dot_git = named(destination, &[".git"]).next().is_some();
         let is_link = paths::lstat(&hooks).is_ok_and(|stat| paths::kind(&stat) == FileType::Symlink);
         // An error could hide a hook, so it counts as one.
-        let runs = |entry: walkdir::Result<walkdir::DirEntry>| {
+        let runs = |entry: std::result::Result<walkdir::DirEntry, walkdir::Error>| {
             entry.map_or(true, |entry| !entry.file_type().is_dir() && is_hook(entry.path(), &hooks, under_dot_git))
         };
-        if is_link || (hooks.is_dir() && walkdir::WalkDir::new(&hooks).into_iter().any(runs)) {
+        if is_link || (hooks.is_dir() && paths::tree(&hooks).into_iter().any(runs)) {
             return Err(self.refuse(Objection::new("jail.git", "it would have hooks"), action, destination));
         }
         Ok(())

@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, Stat};
 use rustix::io::Result;
 use toprope_policy::grant::Rights;
-use walkdir::{DirEntry, DirEntryExt};
+use walkdir::DirEntry;
+use walkdir::os::unix::DirEntryExt;
 
 use super::judge::Leave;
 use super::resolve::{self, Entry, Object};

@@ -150,7 +150,7 @@ impl Broker<'_, '_> {
         if !self.grant.rules.iter().any(|rule| reaches(rule.pattern.base())) {
             return Ok(());
         }
-        for entry in walkdir::WalkDir::new(from).min_depth(1) {
+        for entry in paths::tree(from).min_depth(1) {
             let old = entry.map_err(|error| errno(error.into()))?.into_path();
             let new = to.join(beneath(&old, from).unwrap_or(&old));
             for (needed, path) in [(Rights::DELETE, &old), (Rights::CREATE, &new)] {

@@ -49,7 +49,7 @@ fn follow(child: Result<Pid, Failure>, mut complain: &PipeWriter) {
             let _ = crate::init::keep_capabilities(rustix::thread::CapabilitySet::empty());
             attend(child)
         }
-        Err(failure) => drop(complain.write_all(&postcard::to_stdvec(&failure).unwrap_or_default())),
+        Err(failure) => drop(complain.write_all(&postcard::to_vec(&failure).unwrap_or_default())),
     }
 }
 

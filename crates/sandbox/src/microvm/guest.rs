@@ -104,7 +104,7 @@ pub fn prepare(dirs: &UserDirs, named: Option<&Path>, from: &Path) -> Result<Pre
         }
     };
     let keep = || {
-        let record = postcard::to_stdvec(&(version(), &guest.record)).map_err(std::io::Error::other)?;
+        let record = postcard::to_vec(&(version(), &guest.record)).map_err(std::io::Error::other)?;
         fs::write(draft.path().join(RECORD), record)?;
         fs::create_dir_all(&dir)?;
         // Until the record is there, a run finds no guest, and not half of one.

@@ -111,7 +111,7 @@ struct AllLimits {
 }
 
 pub fn send(mut to: impl Write, value: &impl Serialize) -> io::Result<()> {
-    let body = postcard::to_stdvec(value).map_err(io::Error::other)?;
+    let body = postcard::to_vec(value).map_err(io::Error::other)?;
     to.write_all(&[&(body.len() as u32).to_le_bytes()[..], &body].concat())
 }
 

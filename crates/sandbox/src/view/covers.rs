@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use toprope_git::{Index, Repository, config};
 use toprope_policy::grant::{Barrier, Rights, beneath, protected};
 use toprope_secrets::FileKind;
+use walkdir::os::unix::{DirEntryExt, MetadataExt as _};
 
 use super::{Node, Plan, git_credentials, scan, settings};
 use crate::paths;
@@ -256,7 +257,7 @@ impl Plan<'_> {
     fn cover(&mut self, path: &Path, cover: Cover) {
         if let Some(file) = path.metadata().ok().filter(|file| file.is_file() && file.nlink() > 1) {
             let everything = self.grant.paths.iter().flat_map(|granted| paths::walk(&granted.path, None));
-            for other in everything.filter(|entry| walkdir::DirEntryExt::ino(entry) == file.ino()) {
+            for other in everything.filter(|entry| entry.ino() == file.ino()) {
                 if other.metadata().is_ok_and(|other| other.dev() == file.dev()) && self.view.shows(other.path()) {
                     self.view.set(other.path(), Node::Cover(cover.clone()));
                 }

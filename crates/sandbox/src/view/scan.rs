@@ -109,7 +109,7 @@ fn search(root: &Path, cwd: &Path, state: &Path, mut on_directory: impl FnMut(&P
         let stamps = search.now.iter().map(|(dir, listing)| (dir.as_encoded_bytes(), listing.stamp)).collect();
         let found = found.iter().map(|path| paths::bytes(path)).collect();
         let memory = (Summary { version: VERSION, cwd: paths::bytes(cwd), stamps, found }, &search.now);
-        let _ = postcard::to_stdvec(&memory).map(|bytes| store(&file, &bytes));
+        let _ = postcard::to_vec(&memory).map(|bytes| store(&file, &bytes));
     }
     found.into_iter().map(|path| root.join(path)).collect()
 }

@@ -47,7 +47,7 @@ impl View {
                 Node::Cache => (Some(path), self.kept.lowers(path)),
                 Node::Alias(source) => (Some(source.as_path()), &[][..]),
                 Node::Blind | Node::Socket => (Some(path), &[][..]),
-                _ => (Some(path).filter(|_| node.shows_host()), &[][..]),
+                _ => (node.shows_host().then_some(path), &[][..]),
             };
             source.into_iter().chain(lowers.iter().map(PathBuf::as_path))
         })

@@ -165,7 +165,7 @@ impl Walker<'_> {
                         self.state.forget_variables();
                     } else if !word.text().is_empty() && word.text().chars().all(is_name_char) {
                         let value = Word::unknown(&format!("${word}"), is_name);
-                        effects.extend(self.assign(word.text(), Some(value).filter(|_| name != "unset"), false));
+                        effects.extend(self.assign(word.text(), (name != "unset").then_some(value), false));
                     }
                 }
             }
