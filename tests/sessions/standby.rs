@@ -103,6 +103,21 @@ fn the_command_inherits_from_its_own_caller() {
 }
 
 #[test]
+fn it_has_the_runs_own_streams_and_directory() {
+    let world = world(Place::Home);
+    warm_up(&world, &[]);
+    world.write("script.sh", format!("{WHOSE} | grep -q ' last ' && exit 9; pwd; cat; echo again >>/dev/stdout"));
+    world.mkdir(world.ws.join("sub"));
+    world.write(world.outside.join("in"), "fed\n");
+    let line = "cd sub; toprope run --session a -- sh ../script.sh last <../../outside/in >../../outside/out";
+    eventually("the script got a waiting jail", || {
+        let outcome = world.command("sh").args(["-c", line]).finish();
+        outcome.code() != 9 && outcome.ok().success()
+    });
+    assert_eq!(world.read(world.outside.join("out")), format!("{}/sub\nfed\nagain\n", world.ws.display()));
+}
+
+#[test]
 fn a_large_workspace_is_not_searched_again_yet_each_new_secret_file_is_masked() {
     let world = world(Place::Home);
     (0..200).for_each(|number| world.mkdir(format!("tree/{number}")));

@@ -37,7 +37,7 @@ use crate::error::{Failure, Step};
 use crate::kernel::Kernel;
 use crate::limits::{self, Cgroups};
 use crate::session::Lease;
-use crate::session::standby::{Sources, Start};
+use crate::session::standby::{Setting, Sources, Start};
 use crate::view::View;
 use crate::view::mount::Mounts;
 use crate::{Changes, Job, frames, paths};
@@ -145,29 +145,24 @@ impl Init<'_> {
             .iter()
             .try_for_each(|mounts| mounts.build(self.view, self.lease.and_then(|lease| lease.tmp.as_ref())))?;
         let filter = filter::build(self.grant, self.view, self.kernel);
-        let told: Option<(Start, Vec<OwnedFd>)> =
-            self.waits.then(|| frames::receive(reporter.socket())).transpose().step("hear of a job")?;
-        let (job, variables) = match &told {
-            Some((Start { program, argv, cwd, variables, identities: [own, next] }, streams)) => {
+        let told: Option<(Setting, Vec<OwnedFd>)> =
+            self.waits.then(|| frames::receive(reporter.socket())).transpose().step("hear of a run")?;
+        let out_of_date = || Failure::new("use a jail", "it is out of date");
+        let (cwd, streams) = match &told {
+            Some((Setting { cwd }, streams)) => {
                 guard = new_guard()?;
-                let is_current = sources.is_some_and(|sources| sources.stand())
-                    && mounts.iter().all(|mounts| mounts.covers_stand(self.view));
-                let streams: &[OwnedFd; 3] =
-                    streams.first_chunk().filter(|_| is_current).ok_or("it is out of date").step("use a jail")?;
+                let streams = streams.first_chunk().filter(|_| sources.is_some_and(|sources| sources.stand()));
                 ledger = Ledger::open(&self.grant.dirs.state).step("open the record of commits")?;
-                reporter.send(&Message::Started);
-                Record::lock(record).assume(own.clone());
-                sequel.iter_mut().for_each(|sequel| sequel.assume(next.clone()));
-                let streams = streams.each_ref().map(AsFd::as_fd);
-                (Job { program: program.as_ref(), argv, cwd: cwd.as_ref(), streams, ..*self.job }, variables)
+                (cwd.as_ref(), streams.ok_or_else(out_of_date)?.each_ref().map(AsFd::as_fd))
             }
-            None => (*self.job, self.variables),
+            None => (self.job.cwd, self.job.streams),
         };
         guard.iter().zip(&mounts).for_each(|(guard, mounts)| guard.watch_copies(mounts, self.view));
         mounts.iter().try_for_each(Mounts::enter)?;
-        rustix::process::chdir(job.cwd).step(format_args!("enter {} inside the jail", job.cwd.display()))?;
+        rustix::process::chdir(cwd).step(format_args!("enter {} inside the jail", cwd.display()))?;
         rustix::process::umask(umask);
-        adopt_streams(job.streams).step("pass on the standard streams")?;
+        adopt_streams(streams).step("pass on the standard streams")?;
+        drop(told);
 
         let open = |dir: &Path| paths::open_exact(CWD, dir).step(format_args!("open {}", dir.display()));
         let host = match &mounts {
@@ -182,8 +177,18 @@ impl Init<'_> {
         let commands = confine::this_thread(rules, self.kernel)?;
 
         let (to_keeper, requests) = Requests::new(self.view, mounts.is_some()).step("make a socket")?;
+        let start = self.waits.then(|| frames::receive(reporter.socket())).transpose().step("hear of a job")?;
+        let (job, variables) = match &start {
+            Some((Start { program, argv, variables, identities: [own, next] }, _)) => {
+                mounts.iter().all(|mounts| mounts.covers_stand(self.view)).then_some(()).ok_or_else(out_of_date)?;
+                reporter.send(&Message::Started);
+                Record::lock(record).assume(own.clone());
+                sequel.iter_mut().for_each(|sequel| sequel.assume(next.clone()));
+                (Job { program: program.as_ref(), argv, ..*self.job }, variables)
+            }
+            None => (*self.job, self.variables),
+        };
         let (command, listener) = self.spawn(&job, variables, commands.as_ref(), &filter)?;
-        drop(told);
         let listener = Arc::new(listener);
         let bell = sequel.as_ref().map(|_| rustix::event::eventfd(0, EventfdFlags::CLOEXEC).map(Arc::new));
         let bell = bell.transpose().step("make an event")?;

@@ -17,7 +17,7 @@ use toprope_sys::signal;
 
 use super::lookout::{Lookout, Search};
 use super::shelf::{Found, Shelf, Stock};
-use super::standby::Key;
+use super::standby::{Basis, Key, Setting, Spare};
 use crate::bare::Commons;
 use crate::error::{Failure, Step};
 use crate::init::{self, resolver};
@@ -44,7 +44,14 @@ pub enum Ask {
         idle: Duration,
         key: Option<Key>,
     },
-    /// The same for a jail without namespaces. The session's commons come with the answer.
+    /// Comes with the run's streams. If a waiting jail is likely to suit, it is answered with that one's key and sockets,
+    /// and the run is part of the session.
+    Expect {
+        basis: Basis,
+        setting: Setting,
+        idle: Duration,
+    },
+    /// As `Join`, for a jail without namespaces. The session's commons come with the answer.
     JoinBare {
         idle: Duration,
     },
@@ -168,15 +175,13 @@ impl<'a> Holder<'a> {
                 self.last_used = Instant::now();
                 self.restock_at = Some(self.last_used + RESPITE);
             }
-            match frames::receive(&guest).map(|(ask, _)| ask) {
-                Ok(Ask::Join { layout, loopback, idle, key }) => {
+            let (ask, files) = frames::receive(&guest).ok().unzip();
+            match ask {
+                Some(Ask::Join { layout, loopback, idle, key }) => {
                     self.idle = idle;
                     match (namespaces, key.map_or(Found::Nothing, |key| self.shelf.take(key))) {
                         (Err(failure), _) => drop(frames::send(&guest, &Err::<Welcome, _>(failure), &[])),
-                        (_, Found::Spare(sockets)) => {
-                            let sockets: Vec<_> = sockets.iter().map(AsFd::as_fd).collect();
-                            let _ = frames::send(&guest, &Ok::<_, Failure>(Welcome::Spare), &sockets);
-                        }
+                        (_, Found::Spare(spare)) => hand_over(&guest, &Ok::<_, Failure>(Welcome::Spare), &spare),
                         (Ok(namespaces), found) => {
                             let wants_standby = matches!(found, Found::Wanted);
                             welcome(&mut self.tmps, &guest, layout, loopback.then_some(namespaces), wants_standby);
@@ -184,7 +189,17 @@ impl<'a> Holder<'a> {
                     }
                     self.guests.push((guest, Role::Foreground));
                 }
-                Ok(Ask::JoinBare { idle }) => {
+                Some(Ask::Expect { basis, setting, idle }) => {
+                    if let Some(key) = self.shelf.guess(basis)
+                        && let Found::Spare(spare) = self.shelf.take(key)
+                    {
+                        spare.prime(&setting, &files.iter().flatten().map(AsFd::as_fd).collect::<Vec<_>>());
+                        hand_over(&guest, &key, &spare);
+                        self.idle = idle;
+                        self.guests.push((guest, Role::Foreground));
+                    }
+                }
+                Some(Ask::JoinBare { idle }) => {
                     self.idle = idle;
                     self.commons = self.commons.take().or_else(|| Commons::new(|_| true).ok());
                     let files: Vec<_> = self.commons.iter().map(AsFd::as_fd).collect();
@@ -195,25 +210,25 @@ impl<'a> Holder<'a> {
                     );
                     self.guests.push((guest, Role::Foreground));
                 }
-                Ok(Ask::Look(search)) => {
+                Some(Ask::Look(search)) => {
                     let _ =
                         frames::send(&guest, &self.lookout.as_mut().and_then(|lookout| lookout.answer(search)), &[]);
                 }
-                Ok(Ask::Background) => self.guests.push((guest, Role::Background)),
-                Ok(Ask::Enlist { key, layout }) => {
+                Some(Ask::Background) => self.guests.push((guest, Role::Background)),
+                Some(Ask::Enlist { key, layout }) => {
                     self.shelf.enlist(key, guest, layout);
                     self.restock_at = Some(Instant::now());
                 }
-                Ok(Ask::Count { stop }) => {
+                Some(Ask::Count { stop }) => {
                     let count = self.guests.iter().filter(|(_, role)| *role == Role::Background).count();
                     if stop {
                         stop_background(&self.guests);
                     }
                     let _ = frames::send(&guest, &count, &[]);
                 }
-                Ok(Ask::End) => ender = Some(guest),
-                Ok(Ask::EndIfUnused) if self.guests.is_empty() => ender = Some(guest),
-                Ok(Ask::EndIfUnused | Ask::Offer) | Err(_) => {}
+                Some(Ask::End) => ender = Some(guest),
+                Some(Ask::EndIfUnused) if self.guests.is_empty() => ender = Some(guest),
+                Some(Ask::EndIfUnused | Ask::Offer) | None => {}
             }
         }
         ender
@@ -225,6 +240,10 @@ impl<'a> Holder<'a> {
             kind.stock = Stock::Ordered;
         }
     }
+}
+
+fn hand_over(guest: &UnixStream, answer: &impl Serialize, spare: &Spare) {
+    let _ = frames::send(guest, answer, &spare.0.iter().map(AsFd::as_fd).collect::<Vec<_>>());
 }
 
 /// Has the background processes ended, and waits until their records are complete.

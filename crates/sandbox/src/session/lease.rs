@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::thread::UnshareFlags;
 use sha2::{Digest, Sha256};
@@ -15,14 +16,14 @@ use toprope_policy::grant::Grant;
 
 use super::holder::{Ask, Holder, Welcome};
 use super::lookout::{Inquiry, Lookout, Search};
-use super::standby::{Key, Spare};
+use super::standby::{Basis, Key, Setting, Spare};
 use crate::bare::Commons;
 use crate::error::{Failure, Step};
 use crate::view::View;
-use crate::{frames, paths, supervisor};
+use crate::{Job, frames, paths, supervisor};
 
 /// In the state directory, which no jail shows. Its last part is the version of the protocol.
-const PLACE: &str = "sessions/3";
+const PLACE: &str = "sessions/4";
 /// Past this many, a new session ends the oldest in which nothing runs.
 const MOST_SESSIONS: usize = 64;
 /// A holder may be ending just as a run arrives.
@@ -54,8 +55,12 @@ impl Lease {
     /// Joins a session, and points the view at this run's resolver.
     pub fn take(id: &str, grant: &Grant, view: &mut View, loopback: bool, key: Option<Key>) -> Result<Self, Failure> {
         let layout = view.tmp_layout();
-        let ask = Ask::Join { layout: layout.clone(), loopback, idle: grant.limits.idle.unwrap_or(super::IDLE), key };
+        let ask = Ask::Join { layout: layout.clone(), loopback, idle: idle(grant), key };
         join(id, grant, &ask).and_then(|(holder, answer)| Self::new(holder, answer, layout, view))
+    }
+
+    fn of(holder: UnixStream, spare: Option<Spare>) -> Self {
+        Self { holder, loopback: None, tmp: None, spare, wants_standby: false }
     }
 
     pub(super) fn new(
@@ -65,7 +70,7 @@ impl Lease {
         view: &mut View,
     ) -> Result<Self, Failure> {
         let Welcome::Parts { resolver, wants_standby } = welcome? else {
-            return Ok(Self { holder, loopback: None, tmp: None, spare: Some(Spare(files)), wants_standby: false });
+            return Ok(Self::of(holder, Some(files.into())));
         };
         let mut files = files.into_iter();
         let loopback = match resolver {
@@ -82,10 +87,9 @@ impl Lease {
 
     /// Joins a session from a jail without namespaces.
     pub fn take_bare(id: &str, grant: &Grant) -> Result<(Self, Commons), Failure> {
-        let (holder, (_, mut files)) =
-            join(id, grant, &Ask::JoinBare { idle: grant.limits.idle.unwrap_or(super::IDLE) })?;
+        let (holder, (_, mut files)) = join(id, grant, &Ask::JoinBare { idle: idle(grant) })?;
         let commons = files.pop().ok_or("no temporary directory can be written").step("join the session")?;
-        Ok((Self { holder, loopback: None, tmp: None, spare: None, wants_standby: false }, commons.into()))
+        Ok((Self::of(holder, None), commons.into()))
     }
 
     /// What init needs of it.
@@ -104,6 +108,27 @@ impl AsFd for Lease {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.holder.as_fd()
     }
+}
+
+/// A holder that has been told of a run, and may have got a waiting jail ready for it.
+pub struct Expected(UnixStream);
+
+impl Expected {
+    pub fn new(id: &str, grant: &Grant, basis: Basis, command: &Job) -> Option<Self> {
+        let holder = find(&grant.dirs.state, id).ok()??;
+        let ask = Ask::Expect { basis, setting: Setting { cwd: command.cwd.into() }, idle: idle(grant) };
+        frames::send(&holder, &ask, &command.streams).ok().map(|()| Self(holder))
+    }
+
+    /// A lease with that jail, if it is the one that `key` asks for.
+    pub fn lease(self, key: Key) -> Option<Lease> {
+        let (offered, sockets) = frames::receive::<Key>(&self.0).ok()?;
+        (offered == key).then(|| Lease::of(self.0, Some(sockets.into())))
+    }
+}
+
+fn idle(grant: &Grant) -> Duration {
+    grant.limits.idle.unwrap_or(super::IDLE)
 }
 
 type Answer = (Result<Welcome, Failure>, Vec<OwnedFd>);
@@ -135,10 +160,7 @@ pub fn end(state: &Path, id: &str) -> io::Result<bool> {
 
 /// Ends each session whose id is `group`, a slash and anything.
 pub fn end_group(state: &Path, group: &str) -> io::Result<()> {
-    let dir = match File::open(state.join(PLACE)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        dir => dir?,
-    };
+    let Some(dir) = place(state)? else { return Ok(()) };
     let start = digest(group);
     for entry in fs::read_dir(paths::by_descriptor(&dir))? {
         let name = entry?.file_name();
@@ -166,9 +188,13 @@ fn count(state: &Path, id: &str, stop: bool) -> io::Result<usize> {
 }
 
 pub(super) fn find(state: &Path, id: &str) -> io::Result<Option<UnixStream>> {
+    place(state)?.map_or(Ok(None), |dir| reach(&dir, &name(id)))
+}
+
+fn place(state: &Path) -> io::Result<Option<File>> {
     match File::open(state.join(PLACE)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        dir => reach(&dir?, &name(id)),
+        dir => dir.map(Some),
     }
 }
 

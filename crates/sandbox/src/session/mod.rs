@@ -15,7 +15,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use toprope_journal::Recorder;
 
-pub(crate) use lease::{Lease, SharedTmp, inquire};
+pub(crate) use lease::{Expected, Lease, SharedTmp, inquire};
 pub use lease::{end, end_group, in_background, stop};
 pub(crate) use lookout::Inquiry;
 

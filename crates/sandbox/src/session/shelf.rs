@@ -2,12 +2,11 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use super::holder::Ask;
-use super::standby::Key;
+use super::standby::{Basis, Key, Spare};
 use crate::frames;
 
 /// An agent's commands mostly have one of two grants: to read the workspace, or to change it.
@@ -34,11 +33,11 @@ pub struct Kind {
 pub enum Stock {
     Out,
     Ordered,
-    Ready(Vec<OwnedFd>),
+    Ready(Spare),
 }
 
 pub enum Found {
-    Spare(Vec<OwnedFd>),
+    Spare(Spare),
     /// It has been missed before, so it is worth keeping one ready.
     Wanted,
     Nothing,
@@ -57,12 +56,17 @@ impl Shelf {
         };
         let mut kind = self.kinds.remove(at);
         let (found, stock) = match kind.stock {
-            Stock::Ready(sockets) => (Found::Spare(sockets), Stock::Out),
+            Stock::Ready(spare) => (Found::Spare(spare), Stock::Out),
             other => (Found::Nothing, other),
         };
         (kind.stock, kind.wanted) = (stock, Instant::now());
         self.kinds.push(kind);
         found
+    }
+
+    /// The key that a run with this basis will most likely come to. A wrong guess costs that kind its waiting jail.
+    pub fn guess(&self, basis: Basis) -> Option<Key> {
+        self.kinds.iter().map(|kind| kind.key).rfind(|key| key.basis == basis)
     }
 
     pub fn enlist(&mut self, key: Key, nursery: UnixStream, layout: Option<Vec<OsString>>) {
@@ -77,7 +81,7 @@ impl Shelf {
         self.kinds.retain_mut(|kind| {
             if ready.next() == Some(&true) {
                 let Ok((Ask::Offer, sockets)) = frames::receive(&kind.nursery) else { return false };
-                kind.stock = Stock::Ready(sockets);
+                kind.stock = Stock::Ready(sockets.into());
             }
             kind.wanted.elapsed() < UNUSED_FOR
         });

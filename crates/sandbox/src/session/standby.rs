@@ -3,12 +3,16 @@
 //! When a session has wanted the same jail twice, a copy of that run's supervisor stays behind and keeps one ready, with
 //! init waiting in it. A later run plans its view as always, and gets that jail only if everything that it was built
 //! from is equal. Each is used once, so it holds nothing of an earlier run's.
+//!
+//! Init can confine itself only once it has the run's streams. So a run sends those before it plans, to the jail that it
+//! will most likely get, and the two work side by side.
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::hash::{Hash, Hasher};
 use std::io::Read;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -32,8 +36,16 @@ use crate::paths::Inode;
 use crate::view::View;
 use crate::{Changes, Job, frames, supervisor};
 
-/// A digest of everything that init is built from, apart from a [`Start`].
-pub type Key = [u8; 32];
+/// Digests of everything that init is built from, apart from a [`Setting`] and a [`Start`].
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Key {
+    pub basis: Basis,
+    view: [u8; 32],
+}
+
+/// What is known before the view is planned.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Basis([u8; 32]);
 
 /// What a command inherits from its caller, by the lines of /proc/self/status that show it.
 const INHERITED: [&str; 9] =
@@ -50,12 +62,17 @@ const RESOURCES: [Resource; 9] = [
     Resource::Stack,
 ];
 
-/// What a waiting init is told. The standard streams come with it.
+/// What a waiting init is told first. The standard streams come with it.
+#[derive(Serialize, Deserialize)]
+pub struct Setting {
+    pub cwd: OsString,
+}
+
+/// What it is told once the run is sure that this is its jail.
 #[derive(Serialize, Deserialize)]
 pub struct Start {
     pub program: OsString,
     pub argv: Vec<OsString>,
-    pub cwd: OsString,
     pub variables: Variables,
     /// Of the command's record, and of its sequel.
     pub identities: [Identity; 2],
@@ -74,9 +91,9 @@ impl Hasher for Digester {
 }
 
 /// `None` if this run's jail cannot be built ahead.
-pub fn key(grant: &Grant, view: &View, network: Option<&Inside>, recorder: &Recorder) -> Option<Key> {
-    // Control groups are made for one run, and a waiting jail must not hold the only name server's address.
-    (grant.limits.memory.is_none() && grant.limits.processes.is_none() && view.resolver.is_some()).then_some(())?;
+pub fn basis(grant: &Grant, recorder: &Recorder) -> Option<Basis> {
+    // Control groups are made for one run.
+    (grant.limits.memory.is_none() && grant.limits.processes.is_none()).then_some(())?;
     let mut digester = Digester(Sha256::new());
     // These files say that they are empty, so reading to the end would go in small steps.
     let text = |path: &str| {
@@ -92,14 +109,39 @@ pub fn key(grant: &Grant, view: &View, network: Option<&Inside>, recorder: &Reco
     [inode("/proc/self/exe")?, inode("/proc/self/ns/mnt")?, inode("/")?].hash(&mut digester);
     Inode::of(&rustix::fs::fstat(recorder.directory()).ok()?).hash(&mut digester);
     format!("{grant:?} {:?}", recorder.settings()).hash(&mut digester);
-    (view, network).hash(&mut digester);
-    Some(digester.0.finalize().into())
+    Some(Basis(digester.0.finalize().into()))
+}
+
+impl Basis {
+    /// `None` if this jail cannot be built ahead.
+    pub fn with(self, view: &View, network: Option<&Inside>) -> Option<Key> {
+        // A waiting jail must not hold the only name server's address.
+        view.resolver.as_ref()?;
+        let mut digester = Digester(Sha256::new());
+        (view, network).hash(&mut digester);
+        Some(Key { basis: self, view: digester.0.finalize().into() })
+    }
 }
 
 /// The supervisor's ends of the sockets to a waiting init.
-pub struct Spare(pub Vec<OwnedFd>);
+pub struct Spare(pub Vec<UnixStream>);
+
+impl From<Vec<OwnedFd>> for Spare {
+    fn from(sockets: Vec<OwnedFd>) -> Self {
+        Self(sockets.into_iter().map(Into::into).collect())
+    }
+}
 
 impl Spare {
+    /// If init does not hear this, [`Self::start`] fails.
+    pub fn prime(&self, setting: &Setting, streams: &[BorrowedFd]) {
+        if let Some(socket) = self.0.first()
+            && frames::send(socket, setting, streams).is_err()
+        {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+
     /// Returns the socket to init once the command is sure to be started. `None` if the jail is out of date.
     pub fn start(
         self,
@@ -108,18 +150,17 @@ impl Spare {
         recorders: [&Recorder; 2],
         network: Option<&mut Outside>,
     ) -> Option<UnixStream> {
-        let mut sockets = self.0.into_iter().map(UnixStream::from);
+        let mut sockets = self.0.into_iter();
         let socket = sockets.next()?;
         let links = network.as_ref().and_then(|_| sockets.next().zip(sockets.next()));
         (links.is_some() == network.is_some()).then_some(())?;
         let start = Start {
             program: job.program.into(),
             argv: job.argv.to_vec(),
-            cwd: job.cwd.into(),
             variables: variables.clone(),
             identities: recorders.map(Recorder::identity),
         };
-        frames::send(&socket, &start, &job.streams).ok()?;
+        frames::send(&socket, &start, &[]).ok()?;
         let Ok((Message::Started, _)) = channel::receive(&socket) else { return None };
         network.zip(links).into_iter().for_each(|(network, (link, door))| network.rewire(link, door));
         Some(socket)

@@ -30,8 +30,8 @@ use crate::error::{Failure, Step};
 use crate::init::Init;
 use crate::kernel::{Footing, Kernel};
 use crate::limits::Cgroups;
-use crate::session::standby::{self, Nursery};
-use crate::session::{Aftermath, Background, Lease, Session, Sharing, Survivors};
+use crate::session::standby::{self, Nursery, Setting};
+use crate::session::{Aftermath, Background, Expected, Lease, Session, Sharing, Survivors};
 use crate::view::View;
 use crate::{Changes, Ending, Error, Extras, Job, Limit, Outcome, Refusal, environment, network, paths};
 
@@ -105,6 +105,12 @@ fn run_on(
 ) -> Result<(Outcome, Aftermath), Error> {
     let (kernel, previewed) = (footing.kernel, matches!(changes, Changes::Previewed));
     let job = &Job { streams: unplugged.streams(job.streams), ..*job };
+    let (relay, pipes) = output::Relay::new(job.streams, grant.limits.output, job.concealed).step("make a pipe")?;
+    let streams = pipes.as_ref().map_or(job.streams, |[out, err]| [job.streams[0], out.as_fd(), err.as_fd()]);
+    let command = Job { streams, ..*job };
+    let basis =
+        background.as_ref().filter(|_| kernel.namespaces).and_then(|next| standby::basis(grant, &next.recorder));
+    let expected = session.zip(basis).and_then(|((id, _), basis)| Expected::new(id, grant, basis, &command));
     let inquiry = session.and_then(|(id, _)| crate::session::inquire(id, grant, job.cwd));
     let mut variables = environment::inside(job.env, job.cwd, grant);
     let mut view = View::plan(job, grant, &variables, previewed, inquiry.as_ref())?;
@@ -129,20 +135,21 @@ fn run_on(
     let bare = (!kernel.namespaces).then(|| Bare::prepare(job, grant, commons, &mut view, &mut variables));
     let mut bare = bare.transpose()?;
     let session = session.filter(|_| kernel.namespaces);
-    let key =
-        session.and(background.as_ref()).and_then(|next| standby::key(grant, &view, inside.as_ref(), &next.recorder));
+    let key = basis.and_then(|basis| basis.with(&view, inside.as_ref()));
     let cgroups = Cgroups::create(&grant.limits);
-    let (relay, pipes) = output::Relay::new(job.streams, grant.limits.output, job.concealed).step("make a pipe")?;
     let signals = signals::Relay::new(job.foreground, background.is_some()).step("watch for signals")?;
     let saved_terminal = (job.foreground && background.is_none()).then(|| terminal::Saved::of(job.streams));
-    let streams = pipes.as_ref().map_or(job.streams, |[out, err]| [job.streams[0], out.as_fd(), err.as_fd()]);
-    let command = Job { streams, ..*job };
     let command = around.map_or(command, |around| around.command(command));
     // A visit is served by a thread that has the outer supervisor's mask.
     let signal_mask = if extras.visitor.is_some() { signal::Set::of(&[]) } else { signals.original_mask() };
 
     let mut join = |key| session.map(|(id, loopback)| Lease::take(id, grant, &mut view, loopback, key)).transpose();
-    let mut lease = join(key)?.or(bare_lease);
+    let mut lease = expected.zip(key).and_then(|(expected, key)| expected.lease(key)).or(bare_lease);
+    if lease.is_none() {
+        lease = join(key)?;
+        let spare = lease.iter().flat_map(|lease| &lease.spare);
+        spare.for_each(|spare| spare.prime(&Setting { cwd: command.cwd.into() }, &command.streams));
+    }
     let mut started = None;
     if let Some(spare) = lease.as_mut().and_then(|lease| lease.spare.take()) {
         if let (Changes::Journalled(own), Some(next)) = (&changes, &*background) {
