@@ -32,7 +32,7 @@ fn main() {
     // A copy of each, as an installation is: a file that the linker has just written starts more slowly.
     world.copy(find_program("rippy").expect("rippy is not on the search path"), &rippy);
     std::fs::remove_file(&world.binary).unwrap();
-    world.copy(env!("CARGO_BIN_EXE_toprope"), &world.binary);
+    world.copy(common::built(), &world.binary);
 
     println!("{}\n\n| Line | toprope, ms | rippy, ms | Ratio |\n|---|--:|--:|--:|", measure::machine());
     let mut met = true;

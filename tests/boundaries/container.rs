@@ -54,7 +54,7 @@ fn root_runs_a_pinned_image_as_another_user_and_undo_keeps_owners() {
     let run = |script: &str| {
         let mut command = Command::new("sh");
         command.args(["-ec", script]).current_dir(dir.path()).env_clear().env("PATH", SYSTEM_PATH);
-        command.env("HOME", dir.path().join("home")).env("TOPROPE", env!("CARGO_BIN_EXE_toprope")).finish()
+        command.env("HOME", dir.path().join("home")).env("TOPROPE", crate::common::built()).finish()
     };
     let place = dir.path().display();
     let engine =

@@ -47,3 +47,8 @@ impl World {
         self.host(&format!("find {dirs} -printf '%p %m %s %T@\\n' >../list; sort ../list")).stdout
     }
 }
+
+/// The binary under test: the one that cargo built, unless `TOPROPE_TEST_BINARY` names another, such as a release.
+pub fn built() -> PathBuf {
+    std::env::var_os("TOPROPE_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_toprope").into()).into()
+}

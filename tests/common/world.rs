@@ -72,7 +72,7 @@ impl World {
         };
         world.mkdir(&world.ws);
         world.mkdir(&world.outside);
-        world.install(env!("CARGO_BIN_EXE_toprope"), &world.binary);
+        world.install(super::built(), &world.binary);
         let identity = "[user]\n\tname = Test\n\temail = test@example.test\n[init]\n\tdefaultBranch = main\n";
         world.write(world.home.join(".gitconfig"), identity);
         if !super::boundary::policy().is_empty() {
