@@ -50,9 +50,14 @@ fn main() {
 
     let [short, long] = [(); 2].map(|()| workspace(SIZES[0]));
     long.host("for run in $(seq 5000); do toprope run -c \"echo $run >>src/0/0/1.txt\"; done");
-    let times = measure::medians(&[short, long], ROUNDS, |world| edit(world) + undo(world));
-    let [short, long] = [0, 1].map(|at| measure::milliseconds(times[at]));
-    println!("\nBoth, with an empty journal and after 5,000 runs: {short}, {long}");
+    let journals = [short, long];
+    println!("\n| Step | An empty journal | After 5,000 runs |\n|---|--:|--:|");
+    for then in ["undo", "undo --turn", "diff"] {
+        let times = measure::medians(&journals, ROUNDS, |world| {
+            edit(world) + measure::time(world.bare_command(&world.binary).args(then.split(' ')))
+        });
+        println!("| edit and `{then}` | {} | {} |", measure::milliseconds(times[0]), measure::milliseconds(times[1]));
+    }
 
     println!("\n| Files changed | Undo |\n|--:|--:|");
     for (files, dirs) in [(100, "src/0/0"), (1000, "src/0/[0-9]")] {

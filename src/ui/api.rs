@@ -91,7 +91,7 @@ impl Runs {
     fn history<'a>(&self, gate: &Gate, journal: &'a Journal) -> Result<History<'a>> {
         let selector = self.selector();
         // Unlike a typed id, this one is never the start of another.
-        let history = journal.history_where(gate.policy().workspace(), |run| selector.matches(run.info()))?;
+        let history = journal.history_since(gate.policy().workspace(), &selector, std::time::UNIX_EPOCH)?;
         Ok(history.ok_or("the journal has no changes for that; it drops the oldest as it fills")?)
     }
 

@@ -8,6 +8,7 @@ mod contracts;
 mod crashes;
 mod dry_run;
 mod git;
+mod growth;
 mod runs;
 
 use common::{Outcome, Place, Run, World};

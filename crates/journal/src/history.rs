@@ -13,6 +13,7 @@ use crate::node::{Node, Stamp, Time};
 use crate::run::{Change, Outcome, RunKey, SEAL, Scope};
 use crate::seal::Log;
 use crate::store::{Blob, Content};
+use crate::survey::Survey;
 use crate::{Journal, Recorder, Run};
 
 /// How long after its last heartbeat a killed run may still have written.
@@ -21,7 +22,7 @@ const GRACE: Duration = Recorder::HEARTBEAT.saturating_mul(2);
 /// What some runs changed.
 pub struct History<'a> {
     pub(crate) journal: &'a Journal,
-    /// Every run in the workspace, oldest first.
+    /// Oldest first. Every run that lasted until the first chosen one began is among them.
     runs: Vec<Run>,
     chosen: BTreeSet<RunKey>,
     /// The changes of each run that ended after the first chosen one began, with an index into `runs`.
@@ -63,11 +64,16 @@ pub(crate) fn is_doubtful(run: &Run, change: &Change) -> bool {
 }
 
 impl<'a> History<'a> {
-    pub(crate) fn load(journal: &'a Journal, runs: Vec<Run>, chosen: BTreeSet<RunKey>, scope: Scope) -> Result<Self> {
+    pub(crate) fn load(
+        journal: &'a Journal,
+        mut survey: Survey,
+        chosen: BTreeSet<RunKey>,
+        scope: Scope,
+    ) -> Result<Self> {
         let since = chosen.first().map_or(Time(0), |key| key.started);
-        let mut changes = Vec::new();
-        for (index, run) in runs.iter().enumerate().filter(|(_, run)| run.ended() >= since || run.key.started >= since)
-        {
+        survey.add_since(since, |_| true)?;
+        let (runs, mut changes) = (survey.into_runs(), Vec::new());
+        for (index, run) in runs.iter().enumerate().filter(|(_, run)| run.until() >= since) {
             let read = read_changes(journal, run).doing("read the journal's", journal.path.join(run.key.to_string()));
             changes.push((index, read?));
         }

@@ -9,6 +9,7 @@ mod diff;
 mod error;
 mod format;
 mod history;
+mod index;
 mod journal;
 mod node;
 mod parked;
@@ -19,6 +20,7 @@ mod run;
 mod seal;
 mod settings;
 mod store;
+mod survey;
 mod tree;
 mod undo;
 

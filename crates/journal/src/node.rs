@@ -14,7 +14,11 @@ pub struct Time(pub i64);
 
 impl Time {
     pub fn now() -> Self {
-        Self(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64))
+        Self::of(SystemTime::now())
+    }
+
+    pub fn of(time: SystemTime) -> Self {
+        Self(time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64))
     }
 
     pub fn new(seconds: i64, nanoseconds: i64) -> Self {
@@ -23,6 +27,10 @@ impl Time {
 
     pub fn system(self) -> SystemTime {
         UNIX_EPOCH + Duration::from_nanos(self.0.try_into().unwrap_or(0))
+    }
+
+    pub fn minus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(duration.as_nanos().try_into().unwrap_or(i64::MAX)))
     }
 
     pub fn plus(self, duration: Duration) -> Self {

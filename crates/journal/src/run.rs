@@ -56,7 +56,11 @@ pub struct RunKey {
 
 impl RunKey {
     pub fn new(workspace: &Path) -> Self {
-        Self { started: Time::now(), workspace: fingerprint(workspace), nonce: fastrand::u32(..) ^ std::process::id() }
+        Self {
+            started: Time::now(),
+            workspace: workspace_number(workspace),
+            nonce: fastrand::u32(..) ^ std::process::id(),
+        }
     }
 
     pub fn parse(name: &str) -> Option<Self> {
@@ -67,7 +71,7 @@ impl RunKey {
     }
 
     pub fn may_be_in(self, workspace: &Path) -> bool {
-        self.workspace == fingerprint(workspace)
+        self.workspace == workspace_number(workspace)
     }
 
     /// The path of one of the run's files, from the journal's directory.
@@ -83,11 +87,12 @@ impl fmt::Display for RunKey {
 }
 
 /// FNV-1a, because the standard library's hash may change between releases.
-fn fingerprint(path: &Path) -> u32 {
-    path.as_os_str()
-        .as_bytes()
-        .iter()
-        .fold(0x811c_9dc5, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+pub fn fingerprint(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
+}
+
+pub fn workspace_number(workspace: &Path) -> u32 {
+    fingerprint(workspace.as_os_str().as_bytes()) as u32
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

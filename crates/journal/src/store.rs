@@ -1,5 +1,6 @@
 //! Saved content. Small files share one pack for each run, and a large one gets a file of its own.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -12,12 +13,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::Reader;
 use crate::node::Node;
-use crate::run::{Header, LOG, RunKey};
+use crate::run::{Header, LOG, Outcome, RunKey, SEAL};
 use crate::tree::Tree;
 
 /// Up to this size, one write to the pack is cheaper than making a file.
 pub const SMALL: u64 = 64 << 10;
 const PACK: u32 = 0;
+/// Holds an empty file for each run that the index lacks: those that are going, parked or were killed.
+const UNFINISHED: &str = "unfinished";
 /// The kernel's limit on an attribute's value, and on the list of names.
 const ATTRIBUTE_LIMIT: usize = 64 << 10;
 
@@ -93,6 +96,14 @@ fn attributes(file: &File) -> io::Result<Attributes> {
     Ok(found)
 }
 
+/// `None` if there is no such file.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 /// The journal's directory.
 #[derive(Debug)]
 pub struct Store {
@@ -122,11 +133,26 @@ impl Store {
         Ok(file.into())
     }
 
-    pub fn add_run(&self, run: RunKey) -> io::Result<()> {
-        match fs::mkdirat(&self.dir, run.to_string(), Mode::RWXU) {
-            Ok(()) | Err(Errno::EXIST) => Ok(fs::chmodat(&self.dir, run.to_string(), Mode::RWXU, AtFlags::empty())?),
+    /// Opens or makes the file `name`, and if need be `dir`, which holds it.
+    pub fn create_in(&self, dir: &str, name: &str) -> io::Result<File> {
+        let create = || self.file(name, OFlags::RDWR | OFlags::CREATE);
+        create().or_else(|_| self.make_directory(dir).and_then(|()| create()))
+    }
+
+    fn make_directory(&self, name: &str) -> io::Result<()> {
+        match fs::mkdirat(&self.dir, name, Mode::RWXU) {
+            Ok(()) | Err(Errno::EXIST) => Ok(fs::chmodat(&self.dir, name, Mode::RWXU, AtFlags::empty())?),
             Err(error) => Err(error.into()),
         }
+    }
+
+    pub fn add_run(&self, run: RunKey) -> io::Result<()> {
+        self.make_directory(&run.to_string())?;
+        self.create_in(UNFINISHED, &format!("{UNFINISHED}/{run}")).map(drop)
+    }
+
+    pub fn mark_finished(&self, run: RunKey) -> io::Result<()> {
+        self.remove(&format!("{UNFINISHED}/{run}"))
     }
 
     /// The names in one of the journal's directories.
@@ -136,11 +162,21 @@ impl Store {
         names.filter(|name| !matches!(name, Ok(name) if name.starts_with('.'))).collect()
     }
 
-    /// Oldest first.
-    pub fn runs(&self) -> io::Result<Vec<RunKey>> {
-        let mut runs: Vec<_> = self.names(".")?.iter().filter_map(|name| RunKey::parse(name)).collect();
-        runs.sort();
-        Ok(runs)
+    pub fn runs(&self) -> io::Result<BTreeSet<RunKey>> {
+        self.keys_in(".")
+    }
+
+    pub fn unfinished(&self) -> io::Result<BTreeSet<RunKey>> {
+        if_present(self.keys_in(UNFINISHED)).map(Option::unwrap_or_default)
+    }
+
+    fn keys_in(&self, dir: &str) -> io::Result<BTreeSet<RunKey>> {
+        Ok(self.names(dir)?.iter().filter_map(|name| RunKey::parse(name)).collect())
+    }
+
+    /// `None` until the run is sealed.
+    pub fn outcome(&self, run: RunKey) -> io::Result<Option<Outcome>> {
+        if_present(self.file(&run.file(SEAL), OFlags::RDONLY))?.map_or(Ok(None), |file| Reader::new(file)?.read())
     }
 
     pub fn header(&self, run: RunKey) -> Option<Header> {
@@ -153,6 +189,7 @@ impl Store {
         for name in self.names(&run.to_string())? {
             self.remove(&run.file(name))?;
         }
+        self.mark_finished(run)?;
         Ok(fs::unlinkat(&self.dir, run.to_string(), AtFlags::REMOVEDIR)?)
     }
 

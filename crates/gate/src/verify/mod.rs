@@ -158,9 +158,7 @@ impl Gate {
         let mut runs: Vec<_> = history.iter().flat_map(History::runs).cloned().collect();
         // To roll an undo back would restore the very changes that were turned down.
         if *selector == Selector::default() && runs.last().is_some_and(journal::Run::is_undo) {
-            let is_work =
-                |run: &journal::Run| !run.is_undo() && run.summary().is_none_or(|summary| summary.changed() > 0);
-            runs = journal.runs(self.policy.workspace())?.into_iter().rfind(is_work).into_iter().collect();
+            runs = journal.last_work(self.policy.workspace())?.into_iter().collect();
         }
         if let Some(run) = runs.iter().find(|run| run.summary().is_none()) {
             return Err(journal::Error::StillRunning(run.info().call.clone()).into());
@@ -225,7 +223,7 @@ impl Gate {
     ) -> Result<(), Error> {
         let (journal, workspace) = (self.journal()?, self.policy.workspace().to_owned());
         let standing = || {
-            let history = recorded(&journal, &workspace, &subject.selector, subject.since)?;
+            let history = journal.history_since(&workspace, &subject.selector, subject.since)?;
             Ok::<_, Error>(history.map(|history| history.net().differences()).unwrap_or_default())
         };
         let differences = standing()?;
@@ -274,7 +272,7 @@ impl Gate {
     fn tidy(&self, contract: &Contract, journal: &Journal, call: &Call, began: SystemTime) -> Result<(), Error> {
         let workspace = self.policy.workspace();
         let selector = Selector { session: Some(call.session_id.clone()), ..Selector::call(&call.tool_call_id) };
-        let Some(history) = recorded(journal, workspace, &selector, began)? else { return Ok(()) };
+        let Some(history) = journal.history_since(workspace, &selector, began)? else { return Ok(()) };
         let is_artefact =
             |path: &Path| contract.artefacts.iter().any(|(name, _)| path.starts_with(workspace.join(name)));
         let holds_artefact =
@@ -296,7 +294,7 @@ impl Gate {
 
     fn roll_back(&self, subject: &Subject, result: &mut Verification) -> Result<(), Error> {
         let journal = self.journal()?;
-        let history = recorded(&journal, self.policy.workspace(), &subject.selector, subject.since)?;
+        let history = journal.history_since(self.policy.workspace(), &subject.selector, subject.since)?;
         let Some(history) = history else { return Ok(()) };
         result.unsaved = history.unsaved().into_iter().map(Path::to_owned).collect();
         result.external = history.external().into_iter().map(str::to_owned).collect();
@@ -305,15 +303,4 @@ impl Gate {
         result.rollback = (result.undone.summary.changed() > 0).then_some(call.tool_call_id);
         Ok(())
     }
-}
-
-/// The selected runs that started at or after `since`, if any changed something. The ID must match in full.
-fn recorded<'a>(
-    journal: &'a Journal,
-    workspace: &Path,
-    selector: &Selector,
-    since: SystemTime,
-) -> Result<Option<History<'a>>, Error> {
-    let chosen = |run: &journal::Run| selector.matches(run.info()) && run.started() >= since;
-    Ok(journal.history_where(workspace, chosen)?)
 }

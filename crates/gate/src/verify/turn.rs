@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 use toprope_audit::Call;
 use toprope_journal::Selector;
 
-use super::{Checks, Subject, Verification, recorded};
+use super::{Checks, Subject, Verification};
 use crate::ids::fresh_id;
 use crate::{Error, Gate};
 
@@ -21,7 +21,7 @@ impl Gate {
         let terms = self.contract(TURN_CONTRACT)?;
         let selector = Selector { call: None, turn: Some(turn.to_owned()), session: Some(session.to_owned()) };
         let journal = self.journal()?;
-        let history = recorded(&journal, self.policy.workspace(), &selector, UNIX_EPOCH)?;
+        let history = journal.history_since(self.policy.workspace(), &selector, UNIX_EPOCH)?;
         if history.is_none_or(|history| history.net().differences().is_empty()) {
             return Ok(None);
         }

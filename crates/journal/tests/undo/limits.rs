@@ -26,7 +26,8 @@ fn a_run_that_changes_nothing_leaves_nothing() {
         run.remove("scratch");
     });
     assert_eq!(summary, Summary::default());
-    assert_eq!(fs::read_dir(&scene.state).unwrap().count(), 0);
+    let entries = |dir: &Path| fs::read_dir(dir).unwrap().count();
+    assert_eq!((entries(&scene.state), entries(&scene.state.join("unfinished"))), (1, 0));
 }
 
 #[test]

@@ -4,6 +4,7 @@
 
 mod conflicts;
 mod diff;
+mod index;
 mod limits;
 mod property;
 mod scene;

@@ -109,8 +109,8 @@ fn a_run_that_is_killed_at_any_step_is_undone() {
         broker.recorder.remove(&scene.ws.join(path(&mut rng))).unwrap();
         broker.recorder.create(&scene.ws.join("torn")).unwrap();
         drop(broker);
-        let run = std::fs::read_dir(&scene.state).unwrap().next().unwrap().unwrap().path();
-        let log = std::fs::File::options().write(true).open(run.join("log")).unwrap();
+        let mut logs = std::fs::read_dir(&scene.state).unwrap().map(|run| run.unwrap().path().join("log"));
+        let log = logs.find_map(|log| std::fs::File::options().write(true).open(log).ok()).unwrap();
         log.set_len(log.metadata().unwrap().len() - seed % 23).unwrap();
 
         scene.undo().unwrap_or_else(|error| panic!("seed {seed}: {error:?}"));

@@ -110,7 +110,7 @@ pub fn session(id: &str) -> Selector {
 /// Tells the recorder, then makes the call. Like the real broker's, the call may fail.
 pub struct Broker {
     pub recorder: Recorder,
-    ws: PathBuf,
+    pub ws: PathBuf,
 }
 
 impl Broker {
