@@ -4,6 +4,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod patterns;
 
 use std::fs::File;
 use std::process::Command;
@@ -50,30 +51,6 @@ fn a_command_has_a_size_and_a_depth() {
             prints(line(&world, &nest(open, "true", close, depth)).exits(4), "nested more than 32 deep");
         }
     }
-}
-
-#[test]
-fn patterns_search_only_so_far() {
-    let world = World::new(Place::Home);
-    world.host("mkdir loop many; cd loop; for n in $(seq 9); do ln -s . $n; done; cd ../many; touch $(seq 968) .env");
-    // It has 9^20 paths.
-    line(&world, &format!("rm loop/{}none", "*/".repeat(20))).ok();
-    world.write("many/.env", "API_KEY=hunter2\n");
-    let after = |count| format!("rm{} many/.e*", (0..count).map(|n| format!(" many/a{n}*")).collect::<String>());
-    prints(line(&world, &after(490)).exits(3), "many/.env");
-    line(&world, &after(80_000)).ok();
-    // What was not judged, the sandbox still holds.
-    world.jailed(&[], &after(520).replace("rm", "rm -f")).finish().exits(1);
-    assert!(world.exists("many/.env"));
-}
-
-#[test]
-fn a_pattern_that_matches_the_history_is_asked_about() {
-    let world = World::with_repository(Place::Home);
-    for pattern in [".g*", ".[!.]*", ".[^.]*", "./.??*"] {
-        prints(line(&world, &format!("rm -rf {pattern}")).exits(3), "history");
-    }
-    line(&world, "rm -rf .[^.g]*").ok();
 }
 
 #[test]

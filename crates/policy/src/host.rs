@@ -75,7 +75,8 @@ pub trait Host {
     fn resolve(&self, path: &Path, follow_last: bool) -> Resolved;
 
     /// Some of the paths in `base` that match a shell pattern; all of them unless there are thousands.
-    /// The search takes its cost, in names read, from `budget`.
+    /// Past that, the workspace's `.git` is among them if it could match. The search takes its cost, in names read,
+    /// from `budget`.
     fn expand(&self, base: &Path, pattern: &str, budget: &mut usize) -> Vec<PathBuf>;
 
     /// How a sandbox shows this resolved path, if it does so unasked.

@@ -57,7 +57,7 @@ impl Host for Machine {
     }
 
     fn expand(&self, base: &Path, pattern: &str, budget: &mut usize) -> Vec<PathBuf> {
-        expand::expand(base, pattern, budget)
+        expand::expand(base, pattern, &self.workspace, budget)
     }
 
     fn ambient(&self, path: &Path) -> Option<Ambient> {

@@ -112,6 +112,11 @@ impl Anchors<'_> {
             if restricts && text.starts_with('*') && name != "**" {
                 anchored.push((root, pattern.clone(), true));
             }
+            // The sandbox sees only where a write leads, so it needs the target of a link that has this name.
+            let is_link = |path: PathBuf| (self.resolve)(&path) != path;
+            if restricts && lone && !name.contains(['*', '?', '[']) && is_link(self.workspace.join(name)) {
+                anchored.push((self.workspace, name.to_owned(), false));
+            }
             anchored.push((self.workspace, pattern, false));
         }
 

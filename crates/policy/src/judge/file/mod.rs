@@ -150,7 +150,7 @@ impl<'a> Judge<'a> {
                     for path in self.host.expand(base, pattern, &mut self.glob_budget) {
                         let is_history = usage.access == Access::Delete
                             && path.ends_with(".git")
-                            && policy.is_vital(&normalised(&path));
+                            && policy.is_vital(&self.host.resolve(&path, false).path);
                         self.file(&path, Use { guess: usage.guess || !is_history, ..usage }, cover);
                     }
                 }
