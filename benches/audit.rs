@@ -40,11 +40,26 @@ fn fill(world: &World, calls: usize) -> Vec<Duration> {
 
 fn main() {
     if ["append", "look-up", "verify"].into_iter().any(is_wanted) {
-        [100_000, 1_000_000].into_iter().for_each(report);
+        let logs = [100_000, 1_000_000].map(report);
+        if is_wanted("look-up") {
+            look_up(&logs);
+        }
     }
 }
 
-fn report(records: usize) {
+/// The two logs take turns, so that the machine's own changes of pace fall on both.
+fn look_up(logs: &[(World, usize)]) {
+    for (args, share) in [("log --call call-", 3), ("log --session session-", 300), ("log -n 50", 0)] {
+        let times = medians(logs, 51, |(world, calls)| {
+            let id = calls.checked_div(share).map(|id| id.to_string()).unwrap_or_default();
+            time(world.bare_command(&world.binary).args(format!("{args}{id}").split(' ')))
+        });
+        println!("{args}: {} and {} ms", milliseconds(times[0]), milliseconds(times[1]));
+    }
+}
+
+/// Gives the log and its number of calls.
+fn report(records: usize) -> (World, usize) {
     let (world, calls) = (World::new(Place::Home), records / 2);
     let mut times = fill(&world, calls);
     println!("{}; {records} records, {} MB", machine(), Log::open(&world.state).unwrap().size().unwrap() / 1_000_000);
@@ -59,13 +74,13 @@ fn report(records: usize) {
         }
     }
     if is_wanted("look-up") {
-        let (call, session) =
-            (format!("log --call call-{}", calls / 3), format!("log --session session-{}", calls / 300));
+        let call = format!("log --call call-{}", calls / 3);
         println!("the first look-up, which builds the index: {} ms", milliseconds(toprope(&call)));
         assert!(world.toprope(&call.split(' ').collect::<Vec<_>>()).finish().ok().stdout.contains("success"));
-        [&call, &session, "log -n 50"].iter().for_each(|args| println!("{args}: {} ms", median(args, 21)));
     }
     if is_wanted("verify") {
         println!("audit verify: {} ms", median("audit verify", 3));
     }
+    world.host("sync");
+    (world, calls)
 }

@@ -50,7 +50,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Outcome {
-    let (log, filter) = (crate::audit::open()?, &args.filter);
+    let (log, filter) = (crate::audit::open()?.remembering_sizes(), &args.filter);
     let is_whole = args.all || args.json || args.summary || filter.id().is_some();
     let last = args.last.map(NonZeroUsize::get).or((!is_whole).then_some(DEFAULT_CALLS));
     let mut view = match args {

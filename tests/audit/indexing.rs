@@ -3,7 +3,7 @@
 use std::fs;
 use std::ops::Range;
 
-use toprope_audit::Timestamp;
+use toprope_audit::{Log, Timestamp};
 
 use crate::common::{Run, World};
 use crate::reading::{begun, ended, plant};
@@ -59,4 +59,19 @@ fn look_ups_read_little_and_stay_right_whatever_becomes_of_the_index() {
     grow(&world, "d", 0..900);
     world.write(&index, stale);
     assert_eq!([calls(&world, "--call d5"), calls(&world, "--call c700")], ["d5", ""]);
+}
+
+#[test]
+fn a_look_up_touches_each_other_file_once() {
+    let world = world();
+    run(&world, "real", "true").ok();
+    let log = Log::open(&world.state).unwrap().with_segment_bytes(1);
+    for number in 0..20 {
+        log.append(&ended(&format!("old{number}"))).unwrap();
+    }
+    grow(&world, "c", 0..400);
+    world.state.join("audit").read_dir().unwrap().for_each(|entry| crate::common::give(&entry.unwrap().path()));
+    assert_eq!(calls(&world, "--call c200"), "c200");
+    world.command("strace").args(["-o", "../trace", "toprope", "log", "--call", "c200"]).finish().ok();
+    assert_eq!(world.read("../trace").matches("00007.jsonl").count(), 1);
 }

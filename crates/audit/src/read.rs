@@ -150,7 +150,7 @@ impl Lines {
                 end = end.saturating_add(size);
                 start..end
             };
-            let sized = |path: PathBuf| path.metadata().map(|metadata| (path, take(metadata.len()), None));
+            let sized = |path: PathBuf| log.size_of_full(&path).map(|size| (path, take(size), None));
             let mut unread = paths.into_iter().map(sized).collect::<io::Result<Vec<_>>>()?;
             let path = log.dir.join(CURRENT);
             let current = Segment::open(&path)?;
