@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::num::NonZeroU16;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use toprope_gate::nested::Form;
 use toprope_gate::policy::origin::OriginPattern;
@@ -180,4 +180,18 @@ pub fn read_text(path: &Path) -> Result<String, Failure> {
     };
     let text = text.and_then(|text| check_breadth(&text).map(|()| text).map_err(io::Error::other));
     text.map_err(|error| Failure::unreadable(path, error))
+}
+
+/// A path from the current directory, with links resolved in as much of its directory as exists.
+pub fn typed_path(typed: &Path) -> io::Result<PathBuf> {
+    let mut path = PathBuf::new();
+    for part in std::path::absolute(typed)?.components() {
+        path = path.canonicalize().unwrap_or(path);
+        if part == Component::ParentDir {
+            path.pop();
+        } else {
+            path.push(part);
+        }
+    }
+    Ok(path)
 }

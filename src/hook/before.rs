@@ -6,7 +6,7 @@ use toprope_gate::approval::{Answer, Approver, Console, Question};
 use toprope_gate::hooked::{Admission, Asking, Prompt, Setting};
 use toprope_gate::policy::EffectKind;
 use toprope_gate::policy::request::Ids;
-use toprope_gate::policy::tool::{Tool, is_conversational};
+use toprope_gate::policy::tool::is_conversational;
 use toprope_gate::{Action, Gate, Mode, Request};
 
 use super::watchdog::Watchdog;
@@ -56,7 +56,7 @@ impl Hook {
         let planning = (event.permission_mode.as_deref() == Some("plan")).then_some(Mode::Plan);
         setting.limits.mode = planning.max(turn.and_then(|turn| turn.mode));
         setting.limits.guarded = host.hook_files(&self.dirs.home).chain([binary.clone()]).collect();
-        self.open_own_places(&request, &mut setting);
+        setting.open_own_places(&request, || host.own_places(event, &self.dirs.home), host.project_plans());
         match &request.action {
             Action::Shell(line) => {
                 setting.limits.rules = host.rules(event, line, &self.root, &self.dirs.home)?;
@@ -112,35 +112,6 @@ impl Hook {
         let mut console =
             Console::attended(&self.dirs.state).map(|console| Patient(console.within(LONGEST_WAIT), &self.watchdog));
         Ok(gate.admit(request, Asking::Approver(console.as_mut().map(|console| console as _)))?)
-    }
-
-    /// Grants those of the agent's own directories that the call names.
-    fn open_own_places(&self, request: &Request, setting: &mut Setting) {
-        let (text, is_command) = match &request.action {
-            Action::Shell(line) => (Some(line.as_str()), true),
-            Action::Tool { name, input } => (Tool::named(name).and_then(|tool| tool.argument(input)), false),
-            _ => return,
-        };
-        let Some(text) = text.filter(|text| text.contains('/')) else { return };
-        for place in self.host.own_places(&self.event, &self.dirs.home) {
-            let dir = place.dir();
-            let writes = match is_command {
-                true => place.commands_write.filter(|_| text.contains(&*dir.to_string_lossy()) && dir.is_dir()),
-                false => Path::new(text).starts_with(&dir).then_some(place.tools_write),
-            };
-            match writes {
-                Some(true) => setting.write.push(place.anchored()),
-                Some(false) => setting.read.push(place.anchored()),
-                None => {}
-            }
-        }
-        // Plan mode is for writing those very files.
-        let is_plan = |path: &Path| {
-            path.starts_with(self.root.join(".opencode/plans")) && path.extension().is_some_and(|own| own == "md")
-        };
-        if !is_command && (!setting.write.is_empty() || (self.host == Host::Opencode && is_plan(Path::new(text)))) {
-            setting.limits.mode = None;
-        }
     }
 }
 

@@ -119,7 +119,7 @@ pub fn own_places(dir: &Path, transcript: Option<&Path>) -> Vec<OwnPlace> {
         let temporary = base.join(format!("claude-{}", rustix::process::getuid().as_raw()));
         let session = Path::new("projects").join(names);
         places.extend([
-            OwnPlace { commands_write: Some(true), ..OwnPlace::notes(&temporary, names.join("scratchpad")) },
+            OwnPlace::scratch(&temporary, names.join("scratchpad")),
             OwnPlace::readable(&temporary, names.join("tasks")),
             OwnPlace::notes(dir, session.with_file_name("memory")),
             OwnPlace::readable(dir, session.join("tool-results")),

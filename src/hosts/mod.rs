@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use toprope_gate::Mode;
+use toprope_gate::hooked::OwnPlace;
 use toprope_gate::policy::{AgentRule, quoted};
 
 use event::Event;
@@ -42,37 +43,6 @@ pub enum Scope<'a> {
     User(&'a Path),
     /// The administrator's, which a workspace cannot override.
     Managed,
-}
-
-/// A directory of the agent's own, which its model is told to use.
-pub struct OwnPlace {
-    /// The part of its path that the agent cannot change from inside a jail.
-    base: PathBuf,
-    rest: PathBuf,
-    pub tools_write: bool,
-    /// What a shell line that names it may do there: `Some(true)` is writing.
-    pub commands_write: Option<bool>,
-}
-
-impl OwnPlace {
-    /// As the model is told it.
-    pub fn dir(&self) -> PathBuf {
-        self.base.iter().chain(&self.rest).collect()
-    }
-
-    /// With the user's own links followed, and no others.
-    pub fn anchored(&self) -> PathBuf {
-        self.base.canonicalize().as_ref().unwrap_or(&self.base).iter().chain(&self.rest).collect()
-    }
-
-    fn readable(base: &Path, rest: impl Into<PathBuf>) -> Self {
-        Self { base: base.to_owned(), rest: rest.into(), tools_write: false, commands_write: Some(false) }
-    }
-
-    /// For the agent's file tools alone, since what a command left there would be read outside the jail.
-    fn notes(base: &Path, rest: impl Into<PathBuf>) -> Self {
-        Self { tools_write: true, ..Self::readable(base, rest) }
-    }
 }
 
 impl Host {
@@ -183,6 +153,11 @@ impl Host {
             Self::Gemini => gemini::own_places(&dir, transcript, &event.session_id),
             Self::Opencode => opencode::own_places(&dir, home),
         }
+    }
+
+    /// Where in a project it keeps its plans, if it keeps any there.
+    pub fn project_plans(self) -> Option<&'static str> {
+        (self == Self::Opencode).then_some(".opencode/plans")
     }
 
     /// The mode that a turn starts in, where the events of its calls do not say.

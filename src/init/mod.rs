@@ -5,9 +5,10 @@ mod offers;
 mod servers;
 mod survey;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use toprope_gate::hooked::unfit_as_hook;
 use toprope_gate::{Error, Gate, Options, user_dirs};
 
 use crate::hosts::{Host, Scope, gemini, read_optional};
@@ -53,8 +54,10 @@ pub fn main(args: Args) -> Outcome {
         Err(Error::TooWide(_) | Error::Workspace { .. }) => None,
         gate => Some(gate?),
     };
-    if !args.remove {
-        check_binary(&binary, gate.as_ref(), args.managed)?;
+    if !args.remove
+        && let Some(why) = unfit_as_hook(&binary, gate.as_ref(), args.managed)?
+    {
+        return Err(Failure::Invalid(format!("{} cannot serve as a hook: {why}", binary.display())));
     }
 
     // All is worked out first, so that one unreadable file leaves every other as it was.
@@ -134,24 +137,4 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
 pub fn binary() -> Result<PathBuf, Failure> {
     let own = std::env::current_exe()?;
     Ok(find_program("toprope").filter(|found| found.canonicalize().is_ok_and(|real| real == own)).unwrap_or(own))
-}
-
-/// A hook runs outside the jail, so nothing that it governs may be able to replace it.
-fn check_binary(binary: &Path, gate: Option<&Gate>, managed: bool) -> Result<(), Failure> {
-    use std::os::unix::fs::MetadataExt;
-    let real = binary.canonicalize()?;
-    let is_writable = |root: &PathBuf| real.starts_with(root) || binary.starts_with(root);
-    let is_roots = |path: &Path| path.metadata().is_ok_and(|file| file.uid() == 0 && file.mode() & 0o001 != 0);
-    let why = if binary.to_str().is_none_or(|path| !path.contains("toprope") || path.contains(char::is_control)) {
-        "its path must be plain text, with `toprope` in it"
-    } else if managed
-        && !(is_roots(&real) && real.ancestors().all(|dir| dir.metadata().is_ok_and(|dir| dir.mode() & 0o001 != 0)))
-    {
-        "it must belong to root, and every user must be able to run it; install it in /usr/local/bin"
-    } else if !managed && gate.is_some_and(|gate| gate.policy().writable().iter().any(is_writable)) {
-        "an agent could replace it; install it first, as with `cargo install --locked --path .`"
-    } else {
-        return Ok(());
-    };
-    Err(Failure::Invalid(format!("{} cannot serve as a hook: {why}", binary.display())))
 }

@@ -1,6 +1,6 @@
 //! Which calls to show.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde_json::json;
@@ -98,16 +98,8 @@ pub fn moment(text: &str) -> Result<SystemTime, &'static str> {
         .ok_or("give an age such as 2h, or a UTC date or time such as 2026-05-01 or 2026-05-01T09:30:00Z")
 }
 
-/// The path as records spell it, even if its end is gone.
+/// The path as records spell it. A link to a directory stands for the directory.
 fn resolved(text: &str) -> std::io::Result<PathBuf> {
-    let mut path = PathBuf::new();
-    for part in std::path::absolute(text)?.components() {
-        path = path.canonicalize().unwrap_or(path);
-        if part == Component::ParentDir {
-            path.pop();
-        } else {
-            path.push(part);
-        }
-    }
+    let path = crate::options::typed_path(Path::new(text))?;
     Ok(if path.is_dir() { path.canonicalize()? } else { path })
 }

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use serde_json::json;
-use toprope_gate::skills::{Manifest, Package, Provenance, Shelf, Standing, Tree, signature};
+use toprope_gate::skills::{Package, Provenance, Shelf, Standing, Tree, signature};
 
-use super::{DIFFERS, Scope, Status, Stop, each, no_such_skill};
+use super::{DIFFERS, Scope, Status, each, no_such_skill};
 use crate::output::{print, print_json};
 
 fn word(standing: &Standing) -> &'static str {
@@ -136,15 +136,7 @@ pub fn remove(args: RemoveArgs) -> Status {
         if !shelf.names().contains(name) && shelf.approval(name).is_none() {
             return Err(no_such_skill(&shelf, name));
         }
-        let known = shelf.locked(name).filter(|locked| locked.is_restorable()).map(|locked| &locked.files);
-        let is_unique = |dir: &&PathBuf| known.is_none() || Manifest::read(dir).ok().as_ref() != known;
-        if let Some(dir) = shelf.site.copies(name).iter().find(is_unique).filter(|_| !args.force) {
-            return Err(Stop::Refused(format!(
-                "{} has files that no source could bring back; pass --force",
-                dir.display()
-            )));
-        }
-        gate.remove_skill(&shelf.site, name)?;
+        gate.remove_skill(&shelf, name, args.force)?;
         print(format_args!("Removed `{name}`."))?;
         Ok(0)
     })

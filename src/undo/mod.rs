@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use toprope_gate::journal::{self, History, Journal, Run, Selector, Summary};
 use toprope_gate::{Error, Gate, IN_BACKGROUND, Options};
 
-use crate::options::PolicyArgs;
+use crate::options::{PolicyArgs, typed_path};
 use crate::output::{Failure, Outcome, say};
 
 /// The exit status when something stands in the way, though the input is right.
@@ -98,7 +98,7 @@ impl Selection {
                 false => say(format_args!("left out: run {call}, which is still going")),
             }
         }
-        Ok(Some(history.only(paths.iter().map(|path| absolute(path)).collect())?))
+        Ok(Some(history.only(paths.iter().map(|path| typed_path(path).unwrap_or_else(|_| path.clone())).collect())?))
     }
 
     fn say_elsewhere(&self, gate: &Gate, journal: &Journal) -> Result<(), Error> {
@@ -126,14 +126,6 @@ impl Selection {
         }
         Err(Failure::Invalid(error.to_string()))
     }
-}
-
-/// `path` from the current directory, with links resolved in as much of its directory as exists.
-fn absolute(path: &Path) -> PathBuf {
-    let whole = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let resolved = |dir: &Path| Some(dir.canonicalize().ok()?.join(whole.strip_prefix(dir).ok()?));
-    let found = whole.ancestors().skip(usize::from(whole.file_name().is_some())).find_map(resolved);
-    found.unwrap_or(whole)
 }
 
 /// `path` as a person in the workspace would write it.

@@ -1,8 +1,10 @@
 //! The path for an agent's hooks, where one process decides and a later one acts, or hears the outcome.
 
+mod binary;
 mod calls;
 mod draft;
 mod files;
+mod places;
 mod tickets;
 mod turns;
 
@@ -14,7 +16,9 @@ use toprope_policy::grant::{Grant, Rights, beneath};
 use toprope_policy::host::Host;
 use toprope_policy::{AgentLimits, Decision, Overrides, Request, Verdict};
 
+pub use binary::unfit_as_hook;
 pub use calls::Moment;
+pub use places::OwnPlace;
 pub use tickets::{StoredTicket, take_directory};
 pub use turns::{Conversation, Turn};
 

@@ -155,8 +155,15 @@ impl Gate {
         Ok(placed?)
     }
 
-    /// Removes a skill with its approval.
-    pub fn remove_skill(&self, site: &Site, name: &str) -> Result<(), Error> {
+    /// Removes a skill with its approval. Without `force`, only if a source could bring its files back.
+    pub fn remove_skill(&self, shelf: &Shelf, name: &str, force: bool) -> Result<(), Error> {
+        let site = &shelf.site;
+        let known = shelf.locked(name).filter(|locked| locked.is_restorable()).map(|locked| &locked.files);
+        let is_unique = |dir: &&PathBuf| known.is_none() || Manifest::read(dir).ok().as_ref() != known;
+        if let Some(dir) = site.copies(name).iter().find(is_unique).filter(|_| !force) {
+            let why = format!("{} has files that no source could bring back; pass --force", dir.display());
+            return Err(SkillError::Refused(why).into());
+        }
         outside_sandbox()?;
         let state = &self.policy.dirs().state;
         let editor = site.edit()?;
