@@ -31,8 +31,7 @@ fn main() {
     let rippy = world.root.join("bin/rippy");
     // A copy of each, as an installation is: a file that the linker has just written starts more slowly.
     world.copy(find_program("rippy").expect("rippy is not on the search path"), &rippy);
-    std::fs::remove_file(&world.binary).unwrap();
-    world.copy(common::built(), &world.binary);
+    world.unshare_binary();
 
     println!("{}\n\n| Line | toprope, ms | rippy, ms | Ratio |\n|---|--:|--:|--:|", measure::machine());
     let mut met = true;

@@ -151,7 +151,8 @@ impl World {
         to
     }
 
-    /// Like `copy`, for something large that will only be read: it is linked where that is possible.
+    /// Like `copy`, for something large that will only be read: it is linked where that is possible. Each link
+    /// moves the file's change time, which voids a ticket, so copy what many worlds give to toprope as the program.
     pub fn install(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) {
         let to = self.ws.join(to);
         self.mkdir(to.parent().unwrap());
@@ -161,6 +162,12 @@ impl World {
             Command::new("rm").arg("-rf").arg(&to).finish().ok();
             self.copy(from, to);
         }
+    }
+
+    /// Makes this world's toprope a copy.
+    pub fn unshare_binary(&self) {
+        fs::remove_file(&self.binary).unwrap();
+        self.copy(super::built(), &self.binary);
     }
 
     /// `program` on the host, with nothing in front of it, for timing. Tests want `command`.

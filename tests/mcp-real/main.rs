@@ -30,7 +30,7 @@ fn world(policy: &str) -> World {
     }
     world.search.push(".local/bin");
     let bin = world.home.join(".local/bin");
-    world.install(find_program("node").unwrap(), bin.join("node"));
+    world.copy(find_program("node").unwrap(), bin.join("node"));
     world.write(world.config.join("policy.toml"), policy);
     world
 }

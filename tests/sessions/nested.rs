@@ -9,6 +9,7 @@ use crate::support::{GET, SERVE, end, host_server, processes, run, world};
 fn the_outer_one_starts_the_command_on_the_inner_ones_streams_directory_and_variables() {
     for place in Place::ALL {
         let world = world(place);
+        world.unshare_binary();
         world.write_program("sub/bin/tool", "#!/bin/sh\necho tool $RUST_LOG $OWN $OTHER; cat; exit 7\n");
         let script = "cd sub; export PATH=$PWD/bin:$PATH RUST_LOG=1 OWN=2 OTHER=3
             echo input | toprope run --env OWN --report /tmp/report -- tool; echo $?; grep -o 'exitStatus\":7' /tmp/report
