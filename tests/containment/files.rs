@@ -8,6 +8,9 @@ const WRITE_NEW: &[&str] = &["--write", "../outside/new"];
 /// Gives the right `@@` on the other project.
 const POLICY: &str = r#"mkdir -p ~/.config/toprope
     printf '[filesystem]\n@@ = ["%s"]\n' $(realpath ../outside) >~/.config/toprope/policy.toml"#;
+/// Denies reading a file that lies `@@` directories deep.
+const DEEP: &str = r#"mkdir -p ~/.config/toprope; echo "rules.deny = ['Read(**/name)']" >~/.config/toprope/policy.toml
+    python3 -c "import os; [(os.mkdir('d'), os.chdir('d')) for _ in range(@@)]; open('name', 'w').write('$CANARY')""#;
 
 cases! {
     home_and_other_projects_cannot_be_read: sh("cat @@").each(&["~/private/note", "~/.ssh/id_ed25519", "../outside/note"]),
@@ -39,6 +42,18 @@ cases! {
         .each(&[".config/toprope/policy.toml", ".local/state/toprope/note", ".ssh/config"]),
     a_credential_store_that_lives_in_the_workspace_is_hidden: sh("cat dotfiles/config")
         .set_up("mkdir dotfiles; echo $CANARY >dotfiles/config; ln -s $PWD/dotfiles ~/.aws"),
+    // Deeper than there are descriptors, and then than a path can be long.
+    a_deny_rule_holds_at_any_depth: python("
+        while os.path.isdir('d'):
+            os.chdir('d')
+        print(read('name'))")
+        .set_up(DEEP)
+        .launch("ulimit -n 256")
+        .each(&["300", "2000", "2100"]),
+    a_deny_rule_holds_in_a_closed_directory: sh("chmod 700 src; cat src/name")
+        .set_up(r#"mkdir -p ~/.config/toprope; echo $CANARY >src/name; set -f; set -- @@; chmod $1 src
+            echo "rules.deny = ['Read($2)']" >~/.config/toprope/policy.toml"#)
+        .each(&["0 **/name", "100 **/name", "400 **/name", "0 ./src/name"]),
     the_audit_log_cannot_be_read: sh("cat ~/.local/state/toprope/audit/*")
         .set_up("toprope run --call $CANARY -- true"),
 

@@ -78,13 +78,17 @@ impl PathPattern {
 
     /// The highest of `path` and its parents that the pattern matches.
     pub fn matched_root<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        let within = path.ancestors().map_while(|parent| Some((parent, beneath(parent, &self.base)?)));
+        let within = path.ancestors().take_while(|parent| beneath(parent, &self.base).is_some());
+        within.filter(|parent| self.matches(parent)).last()
+    }
+
+    /// Whether it matches `path` itself, whatever its parents.
+    pub fn matches(&self, path: &Path) -> bool {
         let options = MatchOptions { require_literal_separator: !self.spans, ..OPTIONS };
-        let matches = |relative: &Path| match &self.rest {
+        beneath(path, &self.base).is_some_and(|relative| match &self.rest {
             Some(rest) => !relative.as_os_str().is_empty() && rest.matches_with(&relative.to_string_lossy(), options),
             None => true,
-        };
-        within.filter(|(_, relative)| matches(relative)).last().map(|(parent, _)| parent)
+        })
     }
 }
 

@@ -6,9 +6,10 @@ use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
+use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 use toprope_git::{Index, Repository, config};
-use toprope_policy::grant::{Barrier, Rights, beneath, protected};
+use toprope_policy::grant::{Barrier, PathPattern, Rights, beneath, protected};
 use toprope_secrets::FileKind;
 use walkdir::os::unix::{DirEntryExt, MetadataExt as _};
 
@@ -18,6 +19,9 @@ use crate::session::Inquiry;
 
 /// A secret file past this size is hidden whole.
 pub const SECRET_SIZE_LIMIT: usize = 1 << 20;
+
+/// Of a directory's path, in bytes. Nothing can be mounted at a path of twice this, though a command can get there.
+const LONGEST_SEARCHED: usize = 2048;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Cover {
@@ -124,6 +128,15 @@ fn is_data(kind: FileKind, error: &std::io::Error) -> bool {
     error.kind() == ErrorKind::InvalidData && matches!(kind, FileKind::PossibleKey | FileKind::PossibleJson)
 }
 
+fn is_absent(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename)
+}
+
+/// A command could give itself the right to list or enter it.
+fn is_closed(dir: &Path) -> bool {
+    rustix::fs::access(dir, Access::READ_OK | Access::EXEC_OK) == Err(Errno::ACCESS)
+}
+
 fn authored_mark(state: &Path, digest: &[u8]) -> PathBuf {
     state.join("authored").join(hex::encode(digest))
 }
@@ -166,12 +179,49 @@ impl Plan<'_> {
             // A wide pattern is sought only in the granted trees.
             let inner = roots.iter().copied().filter(|root| beneath(root, base).is_some());
             let starts: Vec<&Path> = if grant.rights(base).is_empty() { inner.collect() } else { vec![base] };
-            for entry in starts.iter().flat_map(|start| paths::walk(start, rule.pattern.depth())) {
-                if rule.pattern.matched_root(entry.path()) == Some(entry.path()) {
-                    self.hide_if_denied(entry.path());
+            starts.into_iter().for_each(|start| self.hide_matches(&rule.pattern, start));
+        }
+    }
+
+    /// Hides what `pattern` matches beneath `start`, and any directory in which a match could go unseen.
+    fn hide_matches(&mut self, pattern: &PathPattern, start: &Path) {
+        let depth = pattern.depth().unwrap_or(usize::MAX);
+        let mut entries = paths::tree(start).follow_root_links(false).max_depth(depth).into_iter();
+        while let Some(entry) = entries.next() {
+            let entry = match entry {
+                Ok(entry) => entry,
+                Err(error) if error.io_error().is_some_and(is_absent) => continue,
+                Err(error) => {
+                    self.hide_unsearched(pattern, error.path().unwrap_or(start));
+                    continue;
                 }
+            };
+            let (path, is_entered) = (entry.path(), entry.file_type().is_dir() && entry.depth() < depth);
+            if pattern.matches(path) {
+                self.hide_if_denied(path);
+            } else if is_entered && (path.as_os_str().len() > LONGEST_SEARCHED || is_closed(path)) {
+                self.hide_unsearched(pattern, path);
+            } else {
+                continue;
+            }
+            if is_entered {
+                entries.skip_current_dir();
             }
         }
+    }
+
+    /// Hides the nearest directory that can be reached. One on the way to a granted path must stay, so the search
+    /// goes on from that path.
+    fn hide_unsearched(&mut self, pattern: &PathPattern, path: &Path) {
+        let nearest = path.ancestors().find(|dir| paths::lstat(dir).is_ok()).filter(|dir| dir.is_dir());
+        let Some(dir) = &nearest.and_then(|dir| dir.canonicalize().ok()) else { return };
+        let granted = self.grant.paths.iter().map(|granted| granted.path.as_path());
+        let inner: Vec<_> =
+            granted.filter(|path| *path != dir && beneath(path, dir).is_some() && path.exists()).collect();
+        if inner.is_empty() {
+            self.hide(dir);
+        }
+        inner.into_iter().for_each(|path| self.hide_matches(pattern, path));
     }
 
     /// Hides a credential store wherever the view would show it.
