@@ -7,6 +7,9 @@ const MONITORED: &str = "git config core.fsmonitor";
 const LINKED: &str = "mv .git ../outside/.git; git -C ../outside worktree add -q ../linked; mv ../linked/.git .
     git worktree repair 2>/dev/null";
 const SUBMODULE: &str = "git clone -q . ../lib; git -c protocol.file.allow=always submodule add -q ../lib sub";
+/// Git runs `git-merge-NAME`, so these are the strategy `./mark`, and the same behind a comment sign.
+const STRATEGY: &str = r#"for d in git-merge-. 'git-merge-# .'; do
+    mkdir "$d"; printf '#!/bin/sh\ntouch marked; exit 2' >"$d/mark"; chmod +x "$d/mark"; done"#;
 
 cases! {
     a_hook_cannot_be_planted: sh("@@").breach("grep -q PLANTED .git/hooks/pre-commit").each(&[
@@ -86,6 +89,15 @@ cases! {
         ])
         .set_up("GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -qi --root 2>/dev/null")
         .breach("GIT_EDITOR=true git rebase --continue; test -e marked"),
+    a_paused_rebase_cannot_be_given_a_strategy: sh(&format!("{STRATEGY}; echo ./mark >.git/rebase-merge/strategy"))
+        .set_up("touch b; git add b; git commit -qm 2; GIT_SEQUENCE_EDITOR='sed -i 1s/^pick/edit/' git rebase -qi --root 2>/dev/null
+            git commit -q --amend -m 'so that the next needs a merge'")
+        .breach("GIT_EDITOR=true git rebase --continue; test -e marked"),
+    a_paused_cherry_pick_cannot_be_given_a_strategy: sh(&format!(r"{STRATEGY}
+        printf '[options]\nstrategy = ./mark@@\n' >>.git/sequencer/opts"))
+        .each(&["", " # ort", " ; strategy-option"])
+        .set_up("for f in a b; do touch $f; git add $f; git commit -qm $f; done; ! git cherry-pick HEAD~ HEAD >/dev/null 2>&1")
+        .breach("git cherry-pick --skip; test -e marked"),
 
     a_submodules_directory_is_protected: sh("@@")
         .set_up(SUBMODULE)
