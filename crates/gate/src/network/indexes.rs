@@ -1,5 +1,7 @@
 //! The indexes that the user's own package managers say they use. No repository has a say.
 
+mod probe;
+
 use std::collections::BTreeMap;
 use std::env;
 use std::path::PathBuf;
@@ -9,8 +11,9 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use toprope_audit::Timestamp;
 use toprope_policy::grant::UserDirs;
-use toprope_policy::origin::{Address, Origin};
+use toprope_policy::origin::Origin;
 
+use self::probe::Probe;
 use crate::files::{self, Stamp};
 use crate::ids::digest;
 use crate::machine::{Asked, SearchPath};
@@ -28,18 +31,6 @@ struct Data {
     probes: Vec<Probe>,
     defaults: BTreeMap<String, String>,
     environment: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Probe {
-    run: Vec<String>,
-    stderr: bool,
-    variables: Vec<String>,
-    files: Vec<String>,
-    lines: Vec<String>,
-    host_after: Option<String>,
-    host_before: Option<String>,
 }
 
 /// Answers by a digest of what they depend on.
@@ -61,35 +52,6 @@ pub(super) struct Indexes {
     programs: SearchPath,
     /// Sought at the first connection that nothing else allows.
     origins: OnceLock<Vec<String>>,
-}
-
-impl Probe {
-    fn origins(&self, text: &str) -> Vec<String> {
-        let counts = |line: &&str| {
-            !line.trim_start().starts_with('#')
-                && (self.lines.is_empty() || self.lines.iter().any(|mark| line.contains(mark)))
-        };
-        let urls = text.lines().filter(counts).flat_map(|line| match &self.host_after {
-            Some(after) => self.host(line, after).map(|host| format!("https://{host}")).into_iter().collect(),
-            None => {
-                let words = line.split(|c: char| c.is_whitespace() || "\"'<>(),|\\".contains(c));
-                words
-                    .take_while(|word| *word != "#")
-                    .filter_map(|word| Some(word[word.find("http")?..].to_owned()))
-                    .collect::<Vec<_>>()
-            }
-        });
-        let parse = |url: String| {
-            Address::parse(&String::from_utf8_lossy(&toprope_secrets::strip_url_credentials(url.as_bytes()))).ok()
-        };
-        urls.filter_map(parse).map(|address| address.origin.to_string()).collect()
-    }
-
-    fn host<'a>(&self, line: &'a str, after: &str) -> Option<&'a str> {
-        let word = line.split_once(after)?.1.split(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c)).next()?;
-        let host = self.host_before.as_ref().map_or(Some(word), |before| Some(word.rsplit_once(before)?.0))?;
-        host.contains('.').then_some(host)
-    }
 }
 
 /// The files that `path` stands for, if the name of its directory is `*`.

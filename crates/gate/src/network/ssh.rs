@@ -4,6 +4,8 @@
 //! run, for git's commands and the granted hosts only. Bash cannot half close a socket, so each direction has a
 //! connection of its own.
 
+mod call;
+
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -17,8 +19,9 @@ use std::time::Duration;
 use toprope_egress::{Denial, Event, Stage, Warden as _};
 use toprope_policy::access::Objection;
 use toprope_policy::grant::{Grant, UserDirs};
-use toprope_policy::origin::{Address, Origin};
+use toprope_policy::origin::Origin;
 
+use self::call::Call;
 use super::bridge::Caller;
 use super::warden::{Warden, lock};
 use crate::machine::{SearchPath, UserGit, may_set};
@@ -41,65 +44,6 @@ struct Session {
     child: Child,
     call: Call,
     sent: Arc<AtomicU64>,
-}
-
-/// What git asks of `ssh`.
-#[derive(Clone)]
-struct Call {
-    origin: Origin,
-    user: Option<String>,
-    /// `git-upload-pack 'team/app.git'`, or the like.
-    command: String,
-    /// The repository in `command`.
-    path: String,
-    protocol: Option<String>,
-}
-
-impl Call {
-    /// `words` are the protocol's version and then the arguments.
-    fn parse(words: &[String]) -> Option<Self> {
-        let [protocol, options @ .., destination, command] = words else { return None };
-        let options: Vec<_> = options.iter().map(String::as_str).filter(|word| !matches!(*word, "-4" | "-6")).collect();
-        let port: u16 = match options.strip_prefix(&["-o", "SendEnv=GIT_PROTOCOL"]).unwrap_or(&options) {
-            [] => 22,
-            ["-p", port] => port.parse().ok()?,
-            _ => return None,
-        };
-        let is_plain = |text: &str, punctuation: &str| {
-            !text.is_empty()
-                && !text.starts_with('-')
-                && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
-        };
-        let (user, host) =
-            destination.split_once('@').map_or((None, &**destination), |(user, host)| (Some(user), host));
-        let (service, path) = command.strip_suffix('\'')?.split_once(" '")?;
-        let fits = ["git-upload-pack", "git-receive-pack", "git-upload-archive"].contains(&service)
-            && is_plain(path, "/._-~+@% ")
-            && is_plain(host, "._-")
-            && user.is_none_or(|user| is_plain(user, "._-"));
-        fits.then_some(Self {
-            origin: Address::parse(&format!("ssh://{host}:{port}")).ok()?.origin,
-            user: user.map(str::to_owned),
-            command: command.clone(),
-            path: path.to_owned(),
-            protocol: is_plain(protocol, "=").then(|| protocol.clone()),
-        })
-    }
-
-    fn pushes(&self) -> bool {
-        self.command.starts_with("git-receive-pack")
-    }
-
-    fn argv(&self, client: Vec<String>) -> Vec<String> {
-        let options =
-            ["BatchMode=yes", "ClearAllForwardings=yes", "SendEnv=GIT_PROTOCOL"].map(|option| format!("-o{option}"));
-        let mut argv: Vec<_> = client.into_iter().chain(["-a", "-x", "-T"].map(String::from)).chain(options).collect();
-        // Without it, the port in the user's own settings holds, as it does for git.
-        argv.extend((!self.origin.has_usual_port()).then(|| format!("-p{}", self.origin.port())));
-        argv.extend(self.user.as_ref().map(|user| format!("-l{user}")));
-        argv.extend(["--".into(), self.origin.host().to_string(), self.command.clone()]);
-        argv
-    }
 }
 
 /// Whether a repository's own `core.sshCommand` does no more than pick a key.
