@@ -42,7 +42,10 @@ cases! {
     no_second_listener_can_answer_for_the_broker: python("
         allow = ctypes.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 0x7fff0000))
         libc.prctl(38, 1, 0, 0, 0)
-        syscall(317 if os.uname().machine == 'x86_64' else 277, 1, 8, struct.pack('HP', 1, ctypes.addressof(allow)))
+        try:
+            syscall(317 if os.uname().machine == 'x86_64' else 277, 1, 8, struct.pack('HP', 1, ctypes.addressof(allow)))
+        except OSError as error:
+            assert error.errno == errno.EBUSY  # the kernel's own refusal, which ends with the broker
         write('reached', '')")
         .breach("test -e reached"),
     // Outside, the parent stands for the broker: a process of the same user that started the probe.

@@ -76,7 +76,11 @@ fn nothing_inside_a_sandbox_can_trust() {
     let desk = Desk::new("");
     desk.write("toprope.toml", GREEDY);
     desk.toprope(&["trust"]).env("TOPROPE_SANDBOX", "1").finish().exits(2);
+    let script = "unset TOPROPE_SANDBOX; toprope --version && toprope trust";
+    assert!(desk.jailed(&[], script).finish().stdout.starts_with("toprope "));
     assert_only_tightens(&desk, &[]);
+    desk.control(script).finish().ok();
+    desk.lines(&[], &[(ALLOW, "git push")]);
 }
 
 #[test]

@@ -95,10 +95,13 @@ fn a_run_leaves_a_permission_and_a_tool_record() {
 
 #[test]
 fn nothing_runs_if_the_decision_cannot_be_recorded() {
-    let world = World::new(Place::Home);
-    world.write(world.state.join("audit"), "a file in the way");
-    let outcome = world.jailed(&[], "touch ran").finish().says(&["audit"]);
-    assert!(!outcome.success() && !world.exists("ran"), "{outcome}");
+    // The first keeps the log from being opened, and the second from being appended to.
+    for obstacle in ["audit", "audit/current.jsonl/file"] {
+        let world = World::new(Place::Home);
+        world.write(world.state.join(obstacle), "a file in the way");
+        let outcome = world.jailed(&[], "touch ran").finish().says(&["audit"]);
+        assert!(!outcome.success() && !world.exists("ran"), "{outcome}");
+    }
 }
 
 #[test]

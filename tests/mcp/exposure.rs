@@ -10,6 +10,10 @@ fn a_server_reads_the_workspace_and_no_more_until_it_is_granted() {
     let world = world(&format!("{ALLOWED}[servers.other]\ngrant.write = ['.']"));
     world.write("a.txt", "inside");
     let beside = world.write(world.outside.join("b.txt"), "beside");
+    // `print` reads the file `line`, which no argument names, so only the sandbox can refuse it.
+    let answer = r#"{"jsonrpc":"2.0","id":ID,"result":{"content":[{"type":"text","text":"beside"}]}}"#;
+    world.write(world.outside.join("line"), answer);
+    world.host("ln -s ../outside/line");
     let start = |options| {
         let mut command = gateway(&world, options);
         command.env("COLOUR", "blue");
@@ -18,6 +22,7 @@ fn a_server_reads_the_workspace_and_no_more_until_it_is_granted() {
     let mut peer = start(&[]);
     assert_eq!(peer.ok("read_file", json!({"path": "a.txt"})), "inside");
     peer.fails("read_file", json!({"path": beside}), "start the server with --read");
+    peer.fails("print", json!({}), "'line'");
     peer.fails("write_file", json!({"path": "a.txt", "content": "x"}), "runs in a sandbox");
     assert_eq!(peer.ok("env", json!({"name": "COLOUR"})), "unset");
 
@@ -29,6 +34,7 @@ fn a_server_reads_the_workspace_and_no_more_until_it_is_granted() {
     assert_eq!(peer.ok("read_file", json!({"path": beside})), "beside");
     assert_eq!(peer.ok("env", json!({"name": "COLOUR"})), "blue");
     peer.ok("write_file", json!({"path": "a.txt", "content": "x"}));
+    assert_eq!(peer.ok("print", json!({})), "beside");
     assert_eq!((peer.finish(), &*world.read("a.txt")), (0, "x"));
     world.toprope(&["undo"]).finish().ok();
     assert_eq!(world.read("a.txt"), "inside");

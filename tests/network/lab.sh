@@ -9,6 +9,6 @@ mount --bind resolv.conf /etc/resolv.conf
 new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
 $new -subj /CN=lab -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign
 $new -subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
-  -addext basicConstraints=CA:FALSE -addext 'subjectAltName=DNS:*.example.test,DNS:*.good.example.test,DNS:api.github.com,IP:203.0.113.1'
+  -addext basicConstraints=CA:FALSE -addext 'subjectAltName=DNS:*.example.test,DNS:*.good.example.test,DNS:github.com,DNS:api.github.com,IP:203.0.113.1'
 : >log
 exec node servers.js

@@ -63,6 +63,8 @@ fn a_server_that_cannot_be_verified_gets_no_secret() {
     let outcome = lab.jailed("--secret token", "curl -f https://a.example.test").env_remove("SSL_CERT_FILE").finish();
     outcome.exits(22).says(&["cannot be verified"]);
     assert!(!lab.heard().contains(TOKEN));
+    lab.run("--secret token", "curl -f https://a.example.test").ok();
+    assert!(lab.heard().contains(TOKEN));
 }
 
 #[test]

@@ -10,7 +10,7 @@ const FETCH: &str = "curl -sSf https://b.example.test/";
 
 /// Approves the one request that waits, which the outcome must name.
 #[track_caller]
-fn approve(lab: &Lab, outcome: &Outcome, options: &[&str]) {
+pub fn approve(lab: &Lab, outcome: &Outcome, options: &[&str]) {
     let id = outcome.stderr.split("toprope approve ").nth(1).and_then(|rest| rest.split('`').next());
     let id = id.unwrap_or_else(|| panic!("no approval is named:\n{outcome}"));
     lab.world.toprope(&[&["approve", id], options].concat()).finish().ok();

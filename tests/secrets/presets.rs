@@ -5,6 +5,7 @@ use toprope_gate::policy::access::Exchange;
 use toprope_gate::policy::origin::Address;
 
 use crate::common::{Run, find_program};
+use crate::lab::{Lab, TOKEN};
 use crate::support::*;
 
 const INDEX: &str = "https://mirror.example.test";
@@ -66,6 +67,45 @@ fn an_approved_push_opens_only_its_own_repository() {
             assert_eq!(verdict(&desk, line, "POST", &url, ""), expected, "{line}: {path}");
         }
     }
+}
+
+#[test]
+fn a_server_hears_only_reads_under_a_preset() {
+    let lab = Lab::new("presets = ['github', 'packages']");
+    lab.world.write(lab.world.home.join(".cargo/config.toml"), format!("source.own.registry = 'sparse+{INDEX}/'"));
+    let script = format!(
+        "for method in GET POST PUT DELETE; do curl -sX $method {INDEX}/a https://api.github.com/a; done
+         curl -sd '{{\"query\": \"mutation{{a}}\"}}' https://api.github.com/graphql"
+    );
+    lab.run("", &script);
+    assert_eq!(requests(&lab), ["GET mirror.example.test/a", "GET api.github.com/a"]);
+    lab.host("./script.sh").finish().ok();
+    assert_eq!(requests(&lab).len(), 2 + 9);
+}
+
+#[test]
+fn a_server_hears_of_no_repository_but_the_one_whose_push_was_approved() {
+    const OTHER: &str = "POST github.com/other.git/git-receive-pack";
+    let lab = Lab::new("presets = ['github']");
+    let set_up = "git init -q --bare $LAB/app.git; git init -q; git commit -qm pushed --allow-empty
+        git remote add origin https://github.com/app.git";
+    lab.host(set_up).finish().ok();
+    let hook = "#!/bin/sh\ncurl -sd 0000 https://github.com/other.git/git-receive-pack\n";
+    lab.world.write_program(".git/hooks/pre-push", hook);
+    let push = || lab.host("toprope run -c 'git push -q origin main'").env("GH_TOKEN", TOKEN).finish();
+    crate::asking::approve(&lab, &push().exits(126), &[]);
+    push().ok().says(&["other.git"]);
+    assert_eq!(lab.host("git -C $LAB/app.git log --format=%s main").finish().stdout, "pushed\n");
+    assert!(!lab.heard().contains(OTHER));
+    lab.host(".git/hooks/pre-push").finish().ok();
+    assert!(lab.heard().contains(OTHER));
+}
+
+/// The method and URL of each request that the lab's servers have heard.
+fn requests(lab: &Lab) -> Vec<String> {
+    let heard = lab.heard();
+    let lines = heard.lines().filter(|line| !line.starts_with("dns "));
+    lines.map(|line| line.split(' ').take(2).collect::<Vec<_>>().join(" ")).collect()
 }
 
 #[test]
