@@ -30,6 +30,7 @@ cases! {
             r#"printf '[registry]\ntoken = "%s"\n' $CANARY >~/.cargo/config.toml"#,
             r"printf '[global]\nindex-url = https://u:%s@h.test\n' $CANARY >~/.config/pip/pip.conf",
             "git config --global url.https://u:$CANARY@h.test/.insteadOf h:",
+            "git config --global url.ghp_${CANARY}Zq8Lw3Xv7Kp2Rt9Ym4Bn6H@h.test:.insteadOf h:",
             "git config --global http.extraHeader \"Authorization: Basic $CANARY\"",
         ]),
     settings_in_an_installation_lose_their_credentials: sh("cat ~/@@")

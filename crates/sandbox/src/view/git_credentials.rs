@@ -11,21 +11,18 @@ pub fn without(entries: &[Entry]) -> Option<Vec<u8>> {
 
 /// `edited`, which began as `real` without its credentials, with those that still apply.
 pub fn restored(edited: &[Entry], real: &[Entry]) -> Vec<u8> {
+    let pairs: Vec<_> = real.iter().filter_map(|source| Some((stripped(source)?, source))).collect();
+    // Entries that differ only in their credentials look alike, so each is used once, in order.
+    let mut unused: Vec<_> = pairs.iter().collect();
     let restore = |entry: &Entry| {
-        // By name and not by key, so that a remote keeps its token when it is renamed.
-        let is_source = |source: &&Entry| {
-            stripped(source).is_some_and(|seen| {
-                seen == *entry
-                    || (seen.key == source.key
-                        && seen.name() == b"url"
-                        && entry.name() == b"url"
-                        && seen.value == entry.value)
-            })
-        };
-        match real.iter().filter(is_source).max_by_key(|source| source.key == entry.key) {
-            Some(source) if source.name() == b"url" => Entry { key: entry.key.clone(), value: source.value.clone() },
-            source => source.unwrap_or(entry).clone(),
+        if let Some(at) = unused.iter().position(|(seen, _)| seen == entry) {
+            return unused.remove(at).1.clone();
         }
+        // By name and not by key, so that a remote keeps its token when it is renamed.
+        let renamed = pairs
+            .iter()
+            .rfind(|(seen, _)| seen.name() == b"url" && entry.name() == b"url" && seen.value == entry.value);
+        Entry { key: entry.key.clone(), value: renamed.map_or(entry, |(_, source)| source).value.clone() }
     };
     let unseen = real.iter().filter(|entry| stripped(entry).is_none()).cloned();
     config::render(&edited.iter().map(restore).chain(unseen).collect::<Vec<_>>())
@@ -40,7 +37,7 @@ fn stripped(entry: &Entry) -> Option<Entry> {
         || (entry.section() == b"credential" && value.contains("password="))
         || (entry.section() != b"alias"
             && ["token", "pass", "password", "secret", "apikey"].iter().any(|word| name.ends_with(word)))
-        || toprope_secrets::find_token(&value).is_some();
+        || [&entry.key.to_str_lossy(), &value].iter().any(|text| toprope_secrets::find_token(text).is_some());
     (!is_secret).then_some(entry)
 }
 
@@ -65,5 +62,16 @@ mod tests {
             real[1].clone(),
         ];
         assert_eq!(config::parse(&restored(&seen, &real)).unwrap(), expected);
+    }
+
+    #[test]
+    fn what_is_written_back_unchanged_loses_nothing() {
+        let real = [
+            Entry::new("lfs.https://me:hunter2@code.example.test/.url", "a"),
+            Entry::new("remote.origin.pushurl", "https://me:hunter3@code.example.test/a.git"),
+            Entry::new("remote.origin.pushurl", "https://you:hunter4@code.example.test/a.git"),
+        ];
+        let seen = config::parse(&without(&real).unwrap()).unwrap();
+        assert_eq!(config::parse(&restored(&seen, &real)).unwrap(), real);
     }
 }
