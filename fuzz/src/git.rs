@@ -1,13 +1,15 @@
 //! Git's files and messages.
 
+use bstr::ByteSlice;
 use miniz_oxide::deflate::compress_to_vec_zlib;
 use sha1::{Digest, Sha1};
-use toprope_git::{config, push, revert_staging, same_staging, signable::Signable};
+use toprope_git::{config, push, revert_staging, same_staging, signable};
 
 use crate::dir::Dir;
 use crate::history::{Cache, History};
 use crate::id::Id;
 use crate::objects::Objects;
+use crate::script::Script;
 use crate::{Target, parts, put, refs, scratch, seeds};
 
 pub const ALL: &[Target] = &[
@@ -21,7 +23,12 @@ pub const ALL: &[Target] = &[
         seeds: || seeds([format!("{ID} {ID} {PERSON}\ta\n^{ID}"), "ref: refs/a".into()]),
     },
     Target { name: "git-push", run: updates, seeds: || seeds([format!("005c{ID} {ID} a/b\0c\n0000PACK")]) },
+    Target { name: "git-signable", run: signable, seeds: || seeds([commit(), tag()]) },
+    Target { name: "git-scripts", run: scripts, seeds: || seeds(SCRIPTS) },
 ];
+
+const SCRIPTS: [&str; 3] =
+    ["pick 0123 a\n\tx b\r\n# exec c\n", "ort\n", "[options]\n\tstrategy = ort\n\tstrategy-option = \"a\" ; b\n"];
 
 const CONFIG: &str =
     "\u{feff}[core]\n\tbare ; a\n[remote \"a\\\"b\"] url = \"c \\n\" d\\\n e # f\r\n[a.B]\nworktree=1k\n";
@@ -75,7 +82,6 @@ fn index(data: &[u8]) {
 }
 
 fn objects(data: &[u8]) {
-    Signable::parse(data);
     let dir = scratch("objects");
     let store = |kind: &str, content: &[u8]| {
         let object = [format!("{kind} {}\0", content.len()).as_bytes(), content].concat();
@@ -127,4 +133,33 @@ fn updates(data: &[u8]) {
     let early = push::updates(&data[..data.len() * 3 / 4]);
     let whole = push::updates(data);
     assert!(early == Ok(None) || early == whole);
+}
+
+/// Whoever verifies the signature finds one maker, the one that was judged, and no earlier signature.
+fn signable(data: &[u8]) {
+    let Some(found) = signable::Signable::parse(data) else { return };
+    assert!(data.starts_with(b"tree ") || data.starts_with(b"object "));
+    let head: Vec<_> =
+        data.split_str("\n").take_while(|line| !line.is_empty()).map(|line| line.to_str_lossy()).collect();
+    assert!(!head.iter().any(|line| line.starts_with("gpgsig")));
+    let makers = head.iter().filter_map(|line| line.strip_prefix("committer ").or(line.strip_prefix("tagger ")));
+    // Git takes the first `<`, and the first `>` after it.
+    let identities = makers.map(|maker| {
+        let (name, rest) = maker.split_once('<').unwrap();
+        signable::identity(name, rest.split_once('>').unwrap().0)
+    });
+    assert_eq!(identities.collect::<Vec<_>>(), [found.maker]);
+}
+
+/// Git finds no program in what is left of a paused rebase.
+fn scripts(data: &[u8]) {
+    let is_name = |strategy: &[u8]| strategy.trim_ascii().iter().all(u8::is_ascii_alphabetic);
+    for line in Script::Todo.disarmed(data, b"").split_str("\n") {
+        let line = line.trim_start_with(|c| " \t\r".contains(c));
+        assert!(!["x ", "x\t", "exec ", "exec\t"].iter().any(|command| line.starts_with_str(command)));
+    }
+    assert!(is_name(&Script::Strategy.disarmed(data, b"")));
+    for entry in config::parse(&Script::Options.disarmed(data, b"")).unwrap_or_default() {
+        assert!(entry.key != "options.strategy" || entry.value.is_none_or(|name| is_name(&name)));
+    }
 }

@@ -2,12 +2,14 @@
 
 #![cfg_attr(feature = "libfuzzer-sys", no_main)]
 
-// `mcp` names the policy through the gate, which would bring the whole sandbox into this build.
+// `mcp` and `hosts` name the policy through the gate, which would bring the whole sandbox into this build.
 extern crate self as toprope_gate;
 
 #[cfg(feature = "libfuzzer-sys")]
 mod engine;
 mod git;
+mod hooks;
+mod network;
 mod private;
 mod records;
 mod rules;
@@ -20,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use private::*;
-use toprope_policy as policy;
+use toprope_policy::{self as policy, Action, Request, Verdict};
 
 struct Target {
     name: &'static str,
@@ -30,7 +32,17 @@ struct Target {
 }
 
 fn targets() -> impl Iterator<Item = &'static Target> {
-    let all = [shell::ALL, rules::ALL, secrets::ALL, git::ALL, skills::ALL, records::ALL, streams::ALL];
+    let all = [
+        shell::ALL,
+        rules::ALL,
+        secrets::ALL,
+        git::ALL,
+        skills::ALL,
+        records::ALL,
+        streams::ALL,
+        network::ALL,
+        hooks::ALL,
+    ];
     all.into_iter().flatten()
 }
 

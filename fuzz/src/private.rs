@@ -6,8 +6,16 @@
 pub mod chain;
 #[path = "../../crates/sandbox/src/init/dns.rs"]
 pub mod dns;
+#[path = "../../crates/sandbox/src/view/git_credentials.rs"]
+pub mod git_credentials;
 #[path = "../../crates/policy/src/access/graphql.rs"]
 pub mod graphql;
+#[path = "../../crates/gate/src/network/indexes/probe.rs"]
+pub mod probe;
+#[path = "../../crates/sandbox/src/broker/rebase/script.rs"]
+pub mod script;
+#[path = "../../crates/gate/src/network/ssh/call.rs"]
+pub mod ssh;
 
 #[path = "../../crates/provenance/src/dir.rs"]
 pub mod dir;
@@ -17,8 +25,12 @@ pub mod history;
 pub mod id;
 #[path = "../../crates/provenance/src/objects/mod.rs"]
 pub mod objects;
+#[path = "../../crates/provenance/src/record.rs"]
+pub mod record;
 #[path = "../../crates/provenance/src/refs.rs"]
 pub mod refs;
+#[path = "../../crates/provenance/src/taint.rs"]
+pub mod taint;
 pub use toprope_provenance::Kind;
 
 #[path = "../../crates/journal/src/format.rs"]
@@ -38,6 +50,25 @@ pub mod mcp {
     pub mod message;
     #[path = "remote/wire.rs"]
     pub mod wire;
+}
+
+#[path = "../../src/hosts"]
+pub mod hosts {
+    pub mod event;
+    pub mod tools;
+
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub enum Host {
+        Claude,
+        Codex,
+        Gemini,
+        Opencode,
+    }
+}
+pub mod output {
+    pub enum Failure {
+        Invalid(String),
+    }
 }
 
 #[path = "../../crates/egress/src/http"]

@@ -113,15 +113,20 @@ thread_local! {
     });
 }
 
+/// Under a policy that denies the command `forbidden` and edits in `locked`.
+pub fn strict_verdict(request: &Request) -> Verdict {
+    STRICT.with(|policy| decide(policy, request)).verdict
+}
+
 /// Bash runs a line's first command whatever follows it, so nothing that follows may hide it.
 fn decision(data: &[u8]) {
     let request = Request::shell(format!("forbidden\n{}", text(data)));
-    assert_eq!(STRICT.with(|policy| decide(policy, &request)).verdict, Verdict::Deny);
+    assert_eq!(strict_verdict(&request), Verdict::Deny);
 }
 
 fn patch(data: &[u8]) {
     let patch = format!("*** Begin Patch\n{}\n*** Add File: locked/a.b\n+c\n*** End Patch", text(data));
-    assert_eq!(STRICT.with(|policy| decide(policy, &tool(PATCH, json!({"patch": patch})))).verdict, Verdict::Deny);
+    assert_eq!(strict_verdict(&tool(PATCH, json!({"patch": patch}))), Verdict::Deny);
 }
 
 /// A deny rule beats an allow rule of the same spelling, and never allows more.

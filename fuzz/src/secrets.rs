@@ -1,13 +1,16 @@
 //! Masking and redaction. The first byte 1 of an input marks where a secret is planted.
 
 use bstr::ByteSlice;
+use toprope_git::config;
 use toprope_secrets::{FileKind, REDACTED, StreamRedactor, find_token, mask, redact, redact_certain};
 
-use crate::{Target, parts, pieces, seeds, text};
+use crate::{Target, git_credentials, parts, pieces, seeds, text};
 
 pub const ALL: &[Target] = &[
     Target { name: "env", run: env, seeds: || seeds(ENV) },
     Target { name: "secret-files", run: files, seeds: || seeds(FILES) },
+    Target { name: "settings", run: settings, seeds: || seeds(&FILES[3..]) },
+    Target { name: "git-settings", run: git_settings, seeds: || seeds(GIT_SETTINGS) },
     Target { name: "redact", run: redaction, seeds: || seeds(TEXTS) },
     Target { name: "redact-stream", run: stream, seeds: || seeds(["abab-1/a\x02axyz\x02abab abab-1/axyz abab-1%2Fa"]) },
 ];
@@ -25,6 +28,11 @@ const FILES: [&str; 6] = [
     "[a]\n; b\n//r.test/:_authToken=\x01\nurl = https://u:p@a.test\npassword = [\n 'c',\n]\ntoken = \"\"\"\nd\n\"\"\"\n",
     "a:\n  token:\n  - b\n  proxy: u:p@c\nmachine a login b password \x01\n",
     "-----BEGIN CERTIFICATE-----\nabc\n-----END CERTIFICATE-----\n\x01\nssh-rsa AAAA",
+];
+
+const GIT_SETTINGS: [&str; 2] = [
+    "[remote \"a\"]\nurl = https://u:p@a.test/b\npushurl = \x01\n[http]\nextraHeader = c\n[alias]\npass = d\n",
+    "[url \"https://\x01@a.test/\"]\ninsteadOf = a:\n[credential]\nhelper = !echo password=b\n[a \"b\"]\nc\n",
 ];
 
 const TEXTS: [&str; 2] = [
@@ -68,13 +76,33 @@ fn env(data: &[u8]) {
 
 fn files(data: &[u8]) {
     FileKind::of(&*text(data));
-    toprope_secrets::strip_credentials(data);
     let Some(content) = planted(data).filter(|content| !content.starts_with(['\x7f', '#'])) else { return };
     assert_hidden(FileKind::Json, &content);
     assert_hidden(FileKind::PossibleJson, &content);
     assert_hidden(FileKind::ToolConfig, &content);
     let key = content.replace(&token(), &format!("\n-----BEGIN PRIVATE KEY-----\n{BODY}\n-----END PRIVATE KEY-----\n"));
     [FileKind::Key, FileKind::PossibleKey, FileKind::ToolConfig].into_iter().for_each(|kind| assert_hidden(kind, &key));
+}
+
+/// A tool's settings lose a token wherever it stands, and a password that only its name or its URL gives away.
+fn settings(data: &[u8]) {
+    let shown = |content: String| toprope_secrets::strip_credentials(content.as_bytes()).unwrap_or(content.into());
+    assert!(planted(data).is_none_or(|content| !shown(content).contains_str(BODY)));
+    let around = text(data).replace("sesame", "");
+    for line in ["//a.test/:_password=opensesame", "index-url = https://u:opensesame@a.test"] {
+        assert!(!shown(format!("{around}\n{line}\n{around}")).contains_str("sesame"));
+    }
+}
+
+/// Git's settings lose a token too, and one that git writes back unchanged has all that it had.
+fn git_settings(data: &[u8]) {
+    let content = planted(data).unwrap_or_else(|| text(data).replace(BODY, ""));
+    let Some(real) = config::parse(content.as_bytes()).ok().filter(|_| !data.contains(&0)) else { return };
+    let shown = git_credentials::without(&real).unwrap_or_else(|| config::render(&real));
+    assert!(find_token(&shown.to_str_lossy()).is_none() || !shown.contains_str(BODY), "{:?}", shown.as_bstr());
+    let restored = config::parse(&git_credentials::restored(&config::parse(&shown).unwrap(), &real)).unwrap();
+    let real = config::parse(&config::render(&real)).unwrap();
+    assert!(real.iter().all(|entry| restored.contains(entry)), "{real:?} became {restored:?}");
 }
 
 fn redaction(data: &[u8]) {
