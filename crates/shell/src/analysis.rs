@@ -59,6 +59,8 @@ pub struct Command {
     /// The variable or option (`PATH`, `LD_PRELOAD`, `git -c`), here or earlier on the line, that may make it run
     /// another program or configuration. An allow rule that does not spell this out must not match.
     pub steered_by: Option<String>,
+    /// A function of its name may have been defined earlier on the line. The effects are still the program's.
+    pub is_shadowed: bool,
     /// Its own effects, redirections included. Those of the commands that it wraps are on those commands.
     pub effects: Vec<Effect>,
 }

@@ -121,6 +121,7 @@ impl<'a> Walker<'a> {
             role,
             parent: self.parent,
             dir: self.state.dir.as_deref().map(Path::to_owned),
+            is_shadowed: false,
             steered_by: self.state.steered.as_ref().map(|(_, cause)| cause.to_string()),
             effects,
         });

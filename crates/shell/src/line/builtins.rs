@@ -29,7 +29,7 @@ impl Walker<'_> {
             self.output = output;
         }
         if let Some(command) = self.commands.get_mut(at).filter(|_| is_function) {
-            command.role = Role::Unknown;
+            (command.role, command.is_shadowed) = (Role::Unknown, true);
             command.effects.push(Effect::RunsCode);
         }
     }

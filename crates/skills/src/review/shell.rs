@@ -151,6 +151,8 @@ impl Scan<'_> {
                 Effect::Network(_) if command.words.iter().any(|word| word.text().contains("://")) => {}
                 Effect::Network(_) => self.add(Kind::Undetermined, number, "an origin that is chosen at run time"),
                 Effect::Credential(service) => self.add(Kind::Credential, number, &format!("your login for {service}")),
+                // Scripts that check things often have their own `pass`.
+                Effect::RevealsCredential(_) if command.is_shadowed => self.add(Kind::Credential, number, &shown()),
                 Effect::RevealsCredential(_) | Effect::Controls(_) => self.add(Kind::ReachesGuarded, number, &shown()),
                 Effect::External(change) => self.add(Kind::Write, number, &format!("elsewhere: {}", change.summary)),
                 Effect::NotUnderstood(why) => self.add(Kind::Undetermined, number, &format!("a command: {why}")),

@@ -62,9 +62,11 @@ impl Scan<'_> {
     /// Characters that a reader does not see, and long runs of encoded data.
     pub(super) fn characters(&mut self, text: &str) {
         let is_wordy = is_prose(self.file) || Language::of_file(self.file, text.as_bytes()).is_some();
+        // In binary data behind a header of text, one byte in 256 is an escape by chance.
+        let counts_escapes = is_wordy || !text.contains('\0');
         for (line, number) in numbered(text, 0) {
             if !line.is_ascii() || line.contains('\x1b') {
-                self.invisible(line, number);
+                self.invisible(line, number, counts_escapes);
             }
             if line.len() >= SHORTEST_PAYLOAD && is_wordy {
                 let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=\\".contains(byte);
@@ -78,13 +80,14 @@ impl Scan<'_> {
         }
     }
 
-    fn invisible(&mut self, line: &str, number: usize) {
+    fn invisible(&mut self, line: &str, number: usize, counts_escapes: bool) {
         // Tag characters mirror ASCII, and models read them. A flag emoji has up to seven.
         let tags = line.chars().filter_map(|c| u32::from(c).checked_sub(0xe0000).filter(|code| *code < 0x80));
         let spelt: String = tags.filter_map(char::from_u32).collect();
         let is_flag = line.contains('\u{1f3f4}') && spelt.len() <= 7;
         let is_unseen = |c: &char| {
-            matches!(c, '\x1b' | '\u{200b}'..='\u{200f}' | '\u{2060}'..='\u{2064}' | '\u{feff}')
+            (counts_escapes && *c == '\x1b')
+                || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2060}'..='\u{2064}' | '\u{feff}')
                 || matches!(c, '\u{fe00}'..='\u{fe0d}' | '\u{e0100}'..='\u{e01ef}')
         };
         let unseen: Vec<_> = line.chars().filter(is_unseen).collect();
