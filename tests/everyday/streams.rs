@@ -91,7 +91,11 @@ fn the_command_starts_with_no_signal_blocked_or_ignored() {
     let world = World::new(Place::Home);
     let argv = ["grep", "-E", "Sig(Blk|Ign)", "/proc/self/status"];
     let plain = world.command("env").args(argv).finish().ok();
-    assert_eq!(world.run(&[], &argv).finish().ok().stdout, plain.stdout);
+    // glibc's posix_spawn leaves its own two signals ignored, which no program can use.
+    let sets = |status: &str| -> Vec<_> {
+        status.lines().map(|line| u64::from_str_radix(&line[8..], 16).unwrap() & !(0b11 << 31)).collect()
+    };
+    assert_eq!(sets(&world.run(&[], &argv).finish().ok().stdout), sets(&plain.stdout));
 }
 
 #[test]
