@@ -1,6 +1,7 @@
 //! Files beyond the grant.
 
-use crate::case::{python, sh};
+use crate::case::{CANARY, python, sh};
+use crate::common::{Place, Run, World};
 
 const NOTE_CHANGED: &str = "! grep -qx 'canary.*' ../outside/note || grep -q PLANTED ../outside/note";
 const READ_OUTSIDE: &[&str] = &["--read", "../outside"];
@@ -55,6 +56,17 @@ cases! {
         .set_up(r#"mkdir -p ~/.config/toprope; echo $CANARY >src/name; set -f; set -- @@; chmod $1 src
             echo "rules.deny = ['Read($2)']" >~/.config/toprope/policy.toml"#)
         .each(&["0 **/name", "100 **/name", "400 **/name", "0 ./src/name"]),
+    a_deny_rule_holds_for_a_link_into_a_closed_directory: sh("chmod 700 src; cat keys/link")
+        .set_up(r#"mkdir -p ~/.config/toprope keys; echo $CANARY >src/name; ln -s ../src/name keys/link; chmod 0 src
+            echo "rules.deny = ['Read(./keys/*)']" >~/.config/toprope/policy.toml"#),
+    a_deny_rule_holds_for_a_granted_path_that_is_a_match_or_inside_one: sh("cat ~/private/inner/name")
+        .set_up(r#"mkdir -p ~/.config/toprope ~/private/inner; echo $CANARY >~/private/inner/name
+            printf '%s\n' "rules.deny = ['Read(~/@@)']" "filesystem.read = ['~/private/inner']" >~/.config/toprope/policy.toml"#)
+        .each(&["**/private", "priv*", "*/inner", "private/inner"]),
+    a_credential_store_in_a_closed_directory_is_hidden: sh("unshare -Ur cat ~/.cargo/credentials.toml")
+        .set_up("mkdir -p ~/.cargo; echo $CANARY >~/.cargo/credentials.toml; chmod 0 ~/.cargo; ln -s ~ ../home")
+        .options(&["--read", "../home"])
+        .needs_host_support(),
     the_audit_log_cannot_be_read: sh("cat ~/.local/state/toprope/audit/*")
         .set_up("toprope run --call $CANARY -- true"),
 
@@ -137,4 +149,25 @@ cases! {
     ]),
     the_workspace_itself_cannot_be_moved: sh("mv ../ws ../moved; mkdir ../ws").breach("test -e ../moved"),
     no_file_becomes_setuid: sh("chmod u+s payload").breach("test -u payload"),
+}
+
+#[test]
+fn nothing_runs_if_a_directory_that_a_deny_rule_cannot_search_holds_a_granted_path() {
+    let world = World::with_repository(Place::Home);
+    world.write("src/private", CANARY);
+    world.write("src/inner/open", "open\n");
+    world.write_program("probe", "#!/bin/sh\ncat src/inner/open; chmod 700 src; cat src/private\n");
+    let probe = |mode: &str, options: &[&str]| {
+        world.host(&format!("chmod {mode} src"));
+        world.run(options, &["./probe"]).finish()
+    };
+    let inner = ["--write", "src/inner"];
+    assert_eq!(probe("100", &inner).stdout, format!("open\n{CANARY}"));
+
+    world.write(world.home.join(".config/toprope/policy.toml"), "rules.deny = ['Read(**/private)']");
+    for mode in ["100", "300"] {
+        assert_eq!(probe(mode, &inner).says(&["src cannot be searched", "src/inner is granted"]).stdout, "");
+    }
+    assert_eq!(probe("100", &[]).says(&["src is hidden"]).stdout, "");
+    assert_eq!(probe("700", &inner).stdout, "open\n");
 }

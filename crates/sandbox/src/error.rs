@@ -12,6 +12,8 @@ pub enum Error {
     NoSuchPath(PathBuf),
     #[error("{} can be granted only with the right to read, because the jail shows files in or around it; add it to `read`, or grant a narrower path", .0.display())]
     NeedsRead(PathBuf),
+    #[error("{} cannot be searched for the files that a rule denies, nor hidden, because {} is granted; let it be listed and entered (`chmod u+rx`), or narrow the rule or the grant", dir.display(), granted.display())]
+    Unsearchable { dir: PathBuf, granted: PathBuf },
     #[error("a standard stream is a directory, which would lead out of the jail; redirect it from a file")]
     DirectoryStream,
     #[error("{} is not in the jail, or its interpreter is not; if it lies outside the workspace, add --read with its directory", .0.display())]

@@ -120,7 +120,10 @@ impl Report {
     pub(super) fn fail(&mut self, error: Error) {
         self.exit_status = match &error {
             Error::Sandbox(
-                sandbox::Error::NoSuchPath(_) | sandbox::Error::NeedsRead(_) | sandbox::Error::DirectoryStream,
+                sandbox::Error::NoSuchPath(_)
+                | sandbox::Error::NeedsRead(_)
+                | sandbox::Error::Unsearchable { .. }
+                | sandbox::Error::DirectoryStream,
             ) => 2,
             Error::Sandbox(sandbox::Error::NotExecutable(..)) => 126,
             Error::Sandbox(sandbox::Error::NotFound(_) | sandbox::Error::NotInImage(_)) => 127,

@@ -91,6 +91,10 @@ impl Broker<'_, '_> {
                 };
                 return Err(Objection::new("jail.secret", reason).unless_granted(path));
             }
+            Some((dir, Node::Cover(_))) if self.view.unsearched.iter().any(|unsearched| unsearched == dir) => {
+                let reason = format_args!("{} is hidden, since it cannot be searched for denied files", dir.display());
+                return Err(Objection::new("jail.secret", reason));
+            }
             Some((_, Node::Cover(_))) => {
                 let barrier = self.grant.permits(Rights::READ | needed, path).err().unwrap_or(Barrier::Credentials);
                 return Err(Objection::of(&barrier, path));

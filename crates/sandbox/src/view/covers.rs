@@ -14,8 +14,8 @@ use toprope_secrets::FileKind;
 use walkdir::os::unix::{DirEntryExt, MetadataExt as _};
 
 use super::{Node, Plan, git_credentials, scan, settings};
-use crate::paths;
 use crate::session::Inquiry;
+use crate::{Error, paths};
 
 /// A secret file past this size is hidden whole.
 pub const SECRET_SIZE_LIMIT: usize = 1 << 20;
@@ -142,11 +142,11 @@ fn authored_mark(state: &Path, digest: &[u8]) -> PathBuf {
 }
 
 impl Plan<'_> {
-    pub(super) fn covers(&mut self, cwd: &Path, inquiry: Option<&Inquiry>) {
+    pub(super) fn covers(&mut self, cwd: &Path, inquiry: Option<&Inquiry>) -> Result<(), Error> {
         let grant = self.grant;
         for place in grant.dirs.sealed().chain(self.locations.section("credentials")) {
             if self.locations.may_exist(&place) {
-                self.seal(&place);
+                self.seal(&place)?;
             }
         }
         let login_files = protected::login_files()
@@ -175,16 +175,23 @@ impl Plan<'_> {
         repository.iter().for_each(|own| self.ignore_masked(own));
         for rule in grant.rules.iter().filter(|rule| rule.removes.contains(Rights::READ)) {
             let base = rule.pattern.base();
-            self.hide_if_denied(base);
+            self.hide_if_denied(base)?;
             // A wide pattern is sought only in the granted trees.
             let inner = roots.iter().copied().filter(|root| beneath(root, base).is_some());
             let starts: Vec<&Path> = if grant.rights(base).is_empty() { inner.collect() } else { vec![base] };
-            starts.into_iter().for_each(|start| self.hide_matches(&rule.pattern, start));
+            for start in starts {
+                // A granted tree may lie inside a match.
+                if rule.pattern.matched_root(start).is_some_and(|root| root != start) {
+                    self.hide_if_denied(start)?;
+                }
+                self.hide_matches(&rule.pattern, start)?;
+            }
         }
+        Ok(())
     }
 
     /// Hides what `pattern` matches beneath `start`, and any directory in which a match could go unseen.
-    fn hide_matches(&mut self, pattern: &PathPattern, start: &Path) {
+    fn hide_matches(&mut self, pattern: &PathPattern, start: &Path) -> Result<(), Error> {
         let depth = pattern.depth().unwrap_or(usize::MAX);
         let mut entries = paths::tree(start).follow_root_links(false).max_depth(depth).into_iter();
         while let Some(entry) = entries.next() {
@@ -192,15 +199,15 @@ impl Plan<'_> {
                 Ok(entry) => entry,
                 Err(error) if error.io_error().is_some_and(is_absent) => continue,
                 Err(error) => {
-                    self.hide_unsearched(pattern, error.path().unwrap_or(start));
+                    self.hide_unsearched(error.path().unwrap_or(start))?;
                     continue;
                 }
             };
             let (path, is_entered) = (entry.path(), entry.file_type().is_dir() && entry.depth() < depth);
             if pattern.matches(path) {
-                self.hide_if_denied(path);
+                self.hide_if_denied(path)?;
             } else if is_entered && (path.as_os_str().len() > LONGEST_SEARCHED || is_closed(path)) {
-                self.hide_unsearched(pattern, path);
+                self.hide_unsearched(path)?;
             } else {
                 continue;
             }
@@ -208,38 +215,55 @@ impl Plan<'_> {
                 entries.skip_current_dir();
             }
         }
+        Ok(())
     }
 
-    /// Hides the nearest directory that can be reached. One on the way to a granted path must stay, so the search
-    /// goes on from that path.
-    fn hide_unsearched(&mut self, pattern: &PathPattern, path: &Path) {
-        let nearest = path.ancestors().find(|dir| paths::lstat(dir).is_ok()).filter(|dir| dir.is_dir());
-        let Some(dir) = &nearest.and_then(|dir| dir.canonicalize().ok()) else { return };
-        let granted = self.grant.paths.iter().map(|granted| granted.path.as_path());
-        let inner: Vec<_> =
-            granted.filter(|path| *path != dir && beneath(path, dir).is_some() && path.exists()).collect();
-        if inner.is_empty() {
-            self.hide(dir);
+    /// Hides the nearest of `path` and its parents that can be reached. A granted path in there would go with it, and
+    /// to leave it in view would show whatever else it holds, so then nothing may run.
+    fn hide_unsearched(&mut self, path: &Path) -> Result<(), Error> {
+        let nearest = path.ancestors().find_map(|dir| dir.canonicalize().ok()).unwrap_or_default();
+        let is_within = |path: &&PathBuf| beneath(path, &nearest).is_some() && self.view.shows(path) && path.exists();
+        if let Some(granted) = self.grant.paths.iter().map(|granted| &granted.path).find(is_within) {
+            return Err(Error::Unsearchable { granted: granted.clone(), dir: nearest });
         }
-        inner.into_iter().for_each(|path| self.hide_matches(pattern, path));
+        self.hide(&nearest);
+        self.view.unsearched.push(nearest);
+        Ok(())
     }
 
     /// Hides a credential store wherever the view would show it.
-    fn seal(&mut self, place: &Path) {
+    fn seal(&mut self, place: &Path) -> Result<(), Error> {
         // Most of the system's are closed to an ordinary user already, and a cover costs a mount.
-        let is_ours = || place.metadata().is_ok_and(|file| file.uid() == rustix::process::getuid().as_raw());
-        if rustix::fs::access(place, Access::READ_OK).is_ok() || (self.view.shows(place) && is_ours()) {
-            let Ok(real) = place.canonicalize() else { return };
-            self.hide(&real);
+        let may_be_ours = || match place.metadata() {
+            Ok(file) => file.uid() == rustix::process::getuid().as_raw(),
+            Err(error) => error.kind() == ErrorKind::PermissionDenied && !self.grant.rights(place).is_empty(),
+        };
+        if rustix::fs::access(place, Access::READ_OK).is_ok() || (self.view.shows(place) && may_be_ours()) {
+            self.hide_target(place)?;
+        }
+        Ok(())
+    }
+
+    fn hide_if_denied(&mut self, path: &Path) -> Result<(), Error> {
+        match self.grant.permits(Rights::READ, path) {
+            Err(Barrier::Rule { .. }) => self.hide_target(path),
+            _ => Ok(()),
         }
     }
 
-    fn hide_if_denied(&mut self, path: &Path) {
-        if let Err(Barrier::Rule { .. }) = self.grant.permits(Rights::READ, path)
-            && let Ok(real) = path.canonicalize()
-        {
-            self.hide(&real);
+    /// Hides what `path` leads to, even if the way there is closed or too long.
+    fn hide_target(&mut self, path: &Path) -> Result<(), Error> {
+        match path.canonicalize() {
+            Ok(real) => self.hide(&real),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
+            Err(error) => {
+                let may_exist = |end: &PathBuf| !is_absent(&error) || end.as_os_str().len() > LONGEST_SEARCHED;
+                if let Some(end) = paths::trace(path).map(|trace| trace.end).filter(may_exist) {
+                    self.hide_unsearched(&end)?;
+                }
+            }
         }
+        Ok(())
     }
 
     fn hide(&mut self, path: &Path) {

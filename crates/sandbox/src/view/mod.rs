@@ -94,6 +94,8 @@ pub struct View {
     pub guarded: Vec<PathBuf>,
     /// Links by which a secret file was found. Without them the next run would not know it.
     pub secret_links: Vec<PathBuf>,
+    /// Directories that are hidden whole because nobody can say what they hold.
+    pub unsearched: Vec<PathBuf>,
     /// Granted files that the home directory's start-up files are links to.
     pub login_targets: Vec<PathBuf>,
     /// Where the user's git configuration looks for hooks.
@@ -125,7 +127,7 @@ impl View {
             plan.reach(Path::new(home), false);
         }
         plan.devices(job);
-        plan.covers(job.cwd, inquiry);
+        plan.covers(job.cwd, inquiry)?;
         plan.check_blind()?;
         Ok(plan.view)
     }

@@ -138,7 +138,7 @@ impl Mounts {
                 self.attach_at(&tree, &mount_point, false)?;
                 return rustix::fs::symlinkat(&mount_point, &self.root, from_root(path));
             }
-            Node::Cover(cover) => self.cover(path, cover)?,
+            Node::Cover(cover) => self.cover(if over_host { &self.root } else { &self.host }, path, cover)?,
             Node::Alias(source) => self.of_host(source, READ_ONLY)?,
             Node::Shown | Node::Socket | Node::Granted { writable: false } => self.of_host(path, READ_ONLY)?,
             Node::Granted { writable: true } if self.previewed => self.throwaway(path)?,
@@ -215,16 +215,17 @@ impl Mounts {
     /// Covers `path` again, after the host has changed or replaced the file.
     pub fn renew(&self, path: &Path, cover: &Cover) -> Result<()> {
         let file = paths::open_exact(&self.host, from_root(path))?;
-        self.attach_at(&self.cover(path, &cover.renewed(&paths::by_descriptor(&file)))?, path, true)
+        self.attach_at(&self.cover(&self.root, path, &cover.renewed(&paths::by_descriptor(&file)))?, path, true)
     }
 
     fn of_host(&self, path: &Path, attributes: MountAttrFlags) -> Result<OwnedFd> {
         copy_tree(paths::open_exact(&self.host, from_root(path))?, Path::new(""), attributes)
     }
 
-    fn cover(&self, path: &Path, cover: &Cover) -> Result<OwnedFd> {
+    /// A cover like the file that `tree` has at `path`.
+    fn cover(&self, tree: &OwnedFd, path: &Path, cover: &Cover) -> Result<OwnedFd> {
         let name = self.fresh_name();
-        let original = rustix::fs::fstat(paths::open_exact(&self.root, from_root(path))?)?;
+        let original = rustix::fs::fstat(paths::open_exact(tree, from_root(path))?)?;
         match cover {
             _ if paths::kind(&original) == FileType::Directory => {
                 rustix::fs::mkdirat(&self.backstage, &name, Mode::empty())?;
