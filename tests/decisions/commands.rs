@@ -351,6 +351,11 @@ fn plan_allows_checks_and_not_their_writing_forms() {
     let pairs = [
         ("go build ./lib", "go build ./app"),
         ("go build ./...", "go build ./app/..."),
+        ("ruff check .", "ruff check --fix ."),
+        ("ruff format --check .", "ruff format ."),
+        ("mypy .", "mypy --install-types ."),
+        ("mypy --cache-dir /tmp/cache .", "mypy --cache-dir cache ."),
+        ("python3 -m mypy .", "mypy --junit-xml report.xml ."),
         ("npx eslint .", "npx eslint --fix ."),
         ("python3 -c 'print(open(\"a\").read())'", "python3 -c 'print(open(\"a\", \"w\"))'"),
         ("python3 -c 'import os; print(os.getcwd())'", "python3 -c 'import os; print(os.remove(\"a\"))'"),

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use toprope_policy::grant::Grant;
+use toprope_policy::grant::{Grant, Rights};
 use toprope_policy::list;
 
 const ALLOWED: &str = include_str!("../data/environment.txt");
@@ -24,6 +24,11 @@ pub fn inside(outside: &Variables, cwd: &Path, grant: &Grant) -> Variables {
     // They note their last look for an update in the private home, so each run would meet a refusal.
     variables.insert("npm_config_update_notifier".into(), "false".into());
     variables.insert("PIP_DISABLE_PIP_VERSION_CHECK".into(), "1".into());
+    // They fail where they cannot keep a cache in the project.
+    if !grant.rights(&grant.workspace).contains(Rights::CREATE) {
+        variables.insert("RUFF_NO_CACHE".into(), "true".into());
+        variables.insert("MYPY_CACHE_DIR".into(), "/dev/null".into());
+    }
     for (name, value) in outside {
         if grant.env.iter().any(|pattern| matches(pattern, name)) {
             variables.insert(name.clone(), value.clone());
