@@ -49,12 +49,14 @@ fn main() {
 
 /// The two logs take turns, so that the machine's own changes of pace fall on both.
 fn look_up(logs: &[(World, usize)]) {
-    for (args, share) in [("log --call call-", 3), ("log --session session-", 300), ("log -n 50", 0)] {
+    let steps = [("log --call call-", 3), ("log --turn turn-", 30), ("log --session session-", 300), ("log -n 50", 0)];
+    for (args, share) in steps {
         let times = medians(logs, 51, |(world, calls)| {
             let id = calls.checked_div(share).map(|id| id.to_string()).unwrap_or_default();
             time(world.bare_command(&world.binary).args(format!("{args}{id}").split(' ')))
         });
-        println!("{args}: {} and {} ms", milliseconds(times[0]), milliseconds(times[1]));
+        let ratio = times[1].div_duration_f64(times[0]);
+        println!("{args}: {} and {} ms, {ratio:.2}x", milliseconds(times[0]), milliseconds(times[1]));
     }
 }
 

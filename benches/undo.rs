@@ -1,5 +1,5 @@
 //! A one-file edit and its undo, in a small workspace and a very large one. They should cost the same, within 10%,
-//! and as much after thousands of runs. Then the undo of runs that changed many files.
+//! and so should `diff` and `undo` in a short journal and a long one. Then the undo of runs that changed many files.
 //!
 //! `cargo bench --bench undo`
 
@@ -15,6 +15,9 @@ use common::{Place, World};
 
 const SIZES: [usize; 2] = [100, 100_000];
 const ROUNDS: usize = 100;
+const RUNS: [usize; 2] = [200, 4000];
+/// Few enough that the short journal stays under a tenth of the long one.
+const JOURNAL_ROUNDS: usize = 41;
 
 /// `files` tracked files, a hundred to a directory.
 fn workspace(files: usize) -> World {
@@ -48,15 +51,26 @@ fn main() {
         println!("| {step} | {small} | {large} | {:.2}x |", times[1].div_duration_f64(times[0]));
     }
 
-    let [short, long] = [(); 2].map(|()| workspace(SIZES[0]));
-    long.host("for run in $(seq 5000); do toprope run -c \"echo $run >>src/0/0/1.txt\"; done");
-    let journals = [short, long];
-    println!("\n| Step | An empty journal | After 5,000 runs |\n|---|--:|--:|");
-    for then in ["undo", "undo --turn", "diff"] {
-        let times = measure::medians(&journals, ROUNDS, |world| {
-            edit(world) + measure::time(world.bare_command(&world.binary).args(then.split(' ')))
+    let journals = RUNS.map(|runs| {
+        let world = workspace(SIZES[0]);
+        world.host(&format!(
+            "for run in $(seq {runs}); do toprope run -c \"echo $run >>src/0/0/1.txt\"; done
+             toprope run --session listed --call listed-run -- touch listed; toprope run --call idle-run -- true; toprope diff idle-run"
+        ));
+        world
+    });
+    println!("\n| Step | After {} runs | After {} | Ratio |\n|---|--:|--:|--:|", RUNS[0], RUNS[1]);
+    // The rows that add no run come first.
+    let asked = ["diff", "diff --turn", "diff listed-r", "diff --list --session listed", "diff idle-run"];
+    for step in asked.into_iter().chain(["undo", "undo --turn"]) {
+        let times = measure::medians(&journals, JOURNAL_ROUNDS, |world| {
+            if step.starts_with("undo") {
+                edit(world);
+            }
+            measure::time(world.bare_command(&world.binary).args(step.split(' ')))
         });
-        println!("| edit and `{then}` | {} | {} |", measure::milliseconds(times[0]), measure::milliseconds(times[1]));
+        let [short, long] = [0, 1].map(|at| measure::milliseconds(times[at]));
+        println!("| `{step}` | {short} | {long} | {:.2}x |", times[1].div_duration_f64(times[0]));
     }
 
     println!("\n| Files changed | Undo |\n|--:|--:|");

@@ -10,10 +10,10 @@ use bytesize::ByteSize;
 use toprope_audit::{
     Checkpoint, Error, FaultKind, Fields, Gap, Key, Log, Manifest, Pruned, Retention, Verification, is_another_key,
 };
-use toprope_gate::{record_by_person_with, user_dirs};
+use toprope_gate::{log_index, record_by_person_with, user_dirs};
 
 use crate::export::{self, Collector};
-use crate::log::{index, moment};
+use crate::log::moment;
 use crate::output::{Failure, Outcome, print, print_json, say};
 
 #[derive(clap::Args)]
@@ -125,7 +125,8 @@ pub fn main(args: Args) -> Outcome {
             prune(log, Retention { before: older_than, max_bytes: max_size }, &signing.key(log)?, earlier)
         }),
         Command::Index => {
-            index::rebuild(&open()?).map_err(|error| Failure::Invalid(format!("cannot build the index: {error}")))?;
+            log_index::rebuild(&open()?)
+                .map_err(|error| Failure::Invalid(format!("cannot build the index: {error}")))?;
             print("The index is rebuilt.")?;
             Ok(ExitCode::SUCCESS)
         }
@@ -216,7 +217,7 @@ fn prune(log: &Log, limits: Retention, key: &Key, earlier: &[Checkpoint]) -> Out
     if records > 0 {
         let reason = format!("pruned the oldest {records} records of the audit log");
         record_by_person_with(&user_dirs()?.state, "toprope.prune", None, true, reason, Fields::new())?;
-        index::discard(log)?;
+        log_index::discard(log)?;
     }
     print(format_args!("Pruned {records} records, {}.", ByteSize(bytes)))?;
     if let Some(cursor) = kept_for {

@@ -3,7 +3,6 @@
 mod alive;
 mod calls;
 mod filter;
-pub mod index;
 mod summary;
 mod tree;
 
@@ -15,6 +14,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use toprope_audit::Log;
+use toprope_gate::log_index;
 
 use crate::output::{Failure, Outcome, print, print_json, say};
 use calls::{Entry, Open};
@@ -154,7 +154,7 @@ type Sink<'a> = &'a mut dyn FnMut(Entry) -> io::Result<()>;
 
 impl<'a> Reader<'a> {
     fn new(log: &'a Log, filter: &'a Filter, from: u64) -> Self {
-        let found = filter.id().map(|(_, id)| index::find(log, id)).unwrap_or_default();
+        let found = filter.id().map(|(_, id)| log_index::find(log, id)).unwrap_or_default();
         let stretches = found.stretches.into_iter().map(|stretch| stretch.start.max(from)..stretch.end);
         let stretches = stretches.filter(|stretch| !stretch.is_empty()).collect();
         Self { log, filter, stretches, from: from.max(found.known_until), open: Open::default(), damaged: 0 }

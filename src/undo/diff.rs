@@ -40,8 +40,7 @@ fn show(args: &Args) -> Result<io::Result<()>, Error> {
     let (gate, journal) = args.selection.open()?;
     let selector = args.selection.selector();
     if args.list {
-        let mut runs = journal.runs(gate.policy().workspace())?;
-        runs.retain(|run| selector.matches(run.info()));
+        let runs = journal.runs(gate.policy().workspace(), &selector)?;
         return Ok(match args.json {
             true => print_json(&json!({"runs": runs.iter().map(run_json).collect::<Value>()})),
             false => runs.iter().map(describe).try_for_each(print),

@@ -34,12 +34,16 @@ fn look_ups_read_little_and_stay_right_whatever_becomes_of_the_index() {
     };
     check();
 
-    let trace = ["-y", "-e", "trace=read", "-o", "../trace", "toprope", "log", "--call", "c200"];
-    world.command("strace").args(trace).finish().ok();
-    let trace = world.read("../trace");
-    let sizes = trace.lines().filter(|line| line.contains(".jsonl>")).filter_map(|line| line.rsplit_once("= "));
-    let read: usize = sizes.map(|(_, size)| size.parse::<usize>().unwrap()).sum();
-    assert!((1..400_000).contains(&read), "it read {read} bytes");
+    // `diff` asks the log whether an ID that the journal lacks is of a run that changed nothing.
+    for (args, answer) in [("log --call c200", "c200"), ("diff c200", "for that"), ("diff typo", "no changes by")] {
+        let trace = ["-y", "-e", "trace=read", "-o", "../trace", "toprope"];
+        let outcome = world.command("strace").args(trace).args(args.split(' ')).finish();
+        assert!(format!("{}{}", outcome.stdout, outcome.stderr).contains(answer), "{outcome}");
+        let trace = world.read("../trace");
+        let sizes = trace.lines().filter(|line| line.contains(".jsonl>")).filter_map(|line| line.rsplit_once("= "));
+        let read: usize = sizes.map(|(_, size)| size.parse::<usize>().unwrap()).sum();
+        assert!((1..400_000).contains(&read), "{args} read {read} bytes");
+    }
 
     world.write(&index, "junk".repeat(2000));
     check();

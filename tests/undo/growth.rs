@@ -30,6 +30,7 @@ fn earlier_runs_cost_nothing() {
             "verify tests --session long-N --turn 3",
             "diff N-first",
             "diff N-f",
+            "diff --list --session long-N --turn 2",
             "undo --turn",
             "verify tests",
             "run --session N -- touch N3",
@@ -41,4 +42,33 @@ fn earlier_runs_cost_nothing() {
     let few = rounds.next().unwrap();
     assert!(few.iter().all(|(_, [opened, listed])| *opened > 0 && *listed > 0), "{few:?}");
     assert_eq!(few, rounds.next().unwrap());
+}
+
+#[test]
+fn a_listing_or_an_unknown_id_reads_no_more_of_a_longer_journal() {
+    let [short, long] = [51, 90].map(|earlier| {
+        let world = repository();
+        world.host(&format!(
+            "for n in $(seq {earlier}); do toprope run --call call-$n -c 'echo >>file'; done
+             toprope run --session s --call zebra -- touch z; cd ../outside; toprope run --call far -- touch y"
+        ));
+        let shown = [
+            ("diff unknown", "no changes by"),
+            ("diff --list --session s", "zebra"),
+            ("diff --list --workspace ../outside", "far"),
+        ];
+        let costs = shown.map(|(args, shown)| {
+            let trace = ["-y", "-e", "trace=pread64,read,getdents64", "-o", "../trace", "toprope"];
+            let outcome = world.command("strace").args(trace).args(args.split(' ')).finish();
+            assert!(format!("{}{}", outcome.stdout, outcome.stderr).contains(shown), "{outcome}");
+            let trace = world.read("../trace");
+            // A run's own files vary in size by a few bytes.
+            let calls = || trace.lines().filter(|line| line.contains("/toprope/journal"));
+            let sizes = calls().filter(|line| !line.starts_with("read")).filter_map(|line| line.rsplit_once("= "));
+            (calls().count(), sizes.map(|(_, size)| size.parse::<usize>().unwrap()).sum::<usize>())
+        });
+        assert!(costs.iter().all(|(_, bytes)| *bytes > 0), "{costs:?}");
+        costs
+    });
+    assert_eq!(short, long);
 }

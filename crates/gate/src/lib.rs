@@ -26,6 +26,7 @@ pub mod hooked;
 mod host;
 mod idempotency;
 mod ids;
+pub mod log_index;
 mod machine;
 pub mod mcp;
 pub mod nested;

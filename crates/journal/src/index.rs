@@ -1,4 +1,4 @@
-//! Lists of sealed runs, by workspace and by ID, so that finding a run opens no other.
+//! Lists of sealed runs, by workspace, by ID and by the start of an ID, so that finding a run opens no other.
 //!
 //! A run is marked as unfinished until it is on all of its lists. A reader looks at the marks first, and so misses no
 //! run, whenever a writer ends or dies. An entry may be there twice, or outlast its run. Writers hold retention's lock.
@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use rustix::fs::OFlags;
+use rustix::fs::{self, AtFlags, OFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::Run;
@@ -18,11 +18,15 @@ use crate::run::{RunInfo, RunKey, fingerprint, workspace_number};
 use crate::store::{Store, if_present};
 
 /// The number is the version of its format.
-const DIRECTORY: &str = "index-1";
+const DIRECTORY: &str = "index-2";
 /// Entries are padded to one size, so that a list can be read from its end.
 const ENTRY: usize = 80;
 const ENTRIES_AT_ONCE: u64 = 256;
 const CALL_START: usize = 24;
+/// The entries that fill a branch, and one block of a disk.
+const BRANCH: u64 = 50;
+/// In bytes of an ID. Twice as many digits must fit in a file's name.
+const DEEPEST_BRANCH: usize = 100;
 
 /// Enough of a run to pass over it unopened.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -50,7 +54,7 @@ impl Entry {
         self.session == fingerprint(session.as_bytes()).to_le_bytes()
     }
 
-    pub fn call_may_start_with(&self, start: &str) -> bool {
+    fn call_may_start_with(&self, start: &str) -> bool {
         self.call.iter().zip(start.as_bytes()).all(|(a, b)| a == b)
     }
 
@@ -75,9 +79,47 @@ impl List {
         Self(format!("{DIRECTORY}/{:016x}", fingerprint(id.as_bytes())))
     }
 
-    pub fn holding(info: &RunInfo) -> BTreeSet<Self> {
+    fn naming(info: &RunInfo) -> BTreeSet<Self> {
         let ids = [&info.call, &info.turn, &info.session].map(|id| Self::of_id(id));
         ids.into_iter().chain([Self::of_workspace(&info.workspace)]).collect()
+    }
+
+    /// Every list that a run may be on.
+    pub fn holding(store: &Store, info: &RunInfo) -> BTreeSet<Self> {
+        let branches = Self::way_of(info).into_iter().take_while(|branch| branch.exists(store));
+        branches.chain(Self::naming(info)).collect()
+    }
+
+    /// A workspace's calls are also in a tree, with a branch for each start of an ID in hex. A run goes on the first
+    /// branch along its ID that has room. These are the branches from the root to `start`.
+    fn way_to(workspace: &Path, start: &[u8]) -> Vec<Self> {
+        let root = Self(format!("{}-", Self::of_workspace(workspace).0));
+        let mut digits = start.iter().take(DEEPEST_BRANCH).flat_map(|byte| [byte >> 4, byte & 15]);
+        std::iter::successors(Some(root), |branch| Some(branch.child(digits.next()?))).collect()
+    }
+
+    /// It ends in a zero, so that the runs which share an ID pile up off the way to any longer one.
+    fn way_of(info: &RunInfo) -> Vec<Self> {
+        Self::way_to(&info.workspace, &[info.call.as_bytes(), &[0]].concat())
+    }
+
+    fn child(&self, digit: u8) -> Self {
+        Self(format!("{}{digit:x}", self.0))
+    }
+
+    fn children(&self, store: &Store) -> impl Iterator<Item = Self> {
+        (0..16)
+            .filter(|_| self.0[DIRECTORY.len()..].contains('-'))
+            .map(|digit| self.child(digit))
+            .filter(|child| child.exists(store))
+    }
+
+    fn entries(&self, store: &Store) -> Option<u64> {
+        fs::statat(store, &self.0, AtFlags::empty()).ok().map(|stat| stat.st_size as u64 / ENTRY as u64)
+    }
+
+    fn exists(&self, store: &Store) -> bool {
+        self.entries(store).is_some()
     }
 
     pub fn all(store: &Store) -> io::Result<BTreeSet<Self>> {
@@ -101,12 +143,12 @@ impl List {
         file.write_all_at(&Entry { horizon, ..entry }.encode()?, end)
     }
 
-    /// Forgets every run but those in `kept`.
+    /// Forgets every run but those in `kept`. A branch stays while it leads to another, so do those first.
     pub fn retain(&self, store: &Store, kept: &BTreeSet<RunKey>) -> io::Result<()> {
         let all = self.read(store)?;
         let rest = all.iter().rev().filter(|entry| kept.contains(&entry.key));
         match rest.map(Entry::encode).collect::<io::Result<Vec<_>>>()? {
-            rest if rest.is_empty() => store.remove(&self.0),
+            rest if rest.is_empty() && self.children(store).next().is_none() => store.remove(&self.0),
             rest if rest.len() == all.len() => Ok(()),
             rest => store.publish(&self.0, |file| file.write_all(rest.as_flattened())),
         }
@@ -115,7 +157,25 @@ impl List {
 
 /// Puts a sealed run on its lists.
 pub fn add(store: &Store, run: &Run) -> io::Result<()> {
-    List::holding(run.info()).iter().try_for_each(|list| list.push(store, Entry::of(run)))
+    let way = List::way_of(run.info());
+    let branch = way.iter().find(|branch| branch.entries(store).unwrap_or(0) < BRANCH).or(way.last());
+    List::naming(run.info()).iter().chain(branch).try_for_each(|list| list.push(store, Entry::of(run)))
+}
+
+/// The runs in `workspace` whose call's ID may begin with `start`.
+pub fn starting_with(store: &Store, workspace: &Path, start: &str) -> io::Result<Vec<RunKey>> {
+    let mut branches = List::way_to(workspace, start.as_bytes());
+    let mut next = branches.len() - 1;
+    while let Some(branch) = branches.get(next) {
+        let children: Vec<_> = branch.children(store).collect();
+        branches.extend(children);
+        next += 1;
+    }
+    let mut keys = Vec::new();
+    for branch in branches {
+        keys.extend(branch.read(store)?.iter().filter(|entry| entry.call_may_start_with(start)).map(|entry| entry.key));
+    }
+    Ok(keys)
 }
 
 /// A list, read from its end. An entry that was cut short there does not count, nor one that a power cut left blank.

@@ -105,11 +105,11 @@ impl Journal {
         Ok(Self { path: path.to_owned(), settings, store, tree: Tree::new().doing("open", "/")? })
     }
 
-    /// Every run in `workspace`, oldest first. Any that was killed is sealed on the way.
-    pub fn runs(&self, workspace: &Path) -> Result<Vec<Run>> {
+    /// Every run in `workspace` that `selector` matches in full, oldest first. Any that was killed is sealed on the way.
+    pub fn runs(&self, workspace: &Path, selector: &Selector) -> Result<Vec<Run>> {
         let mut survey = Survey::new(self, workspace)?;
-        survey.add_all(self.store.runs().doing("list", &self.path)?)?;
-        Ok(survey.into_runs())
+        survey.add_selected(selector, Time(0))?;
+        Ok(survey.into_runs().into_iter().filter(|run| selector.matches(run.info())).collect())
     }
 
     /// The last run to begin that is no undo, and that changed files or is still going.
@@ -210,7 +210,7 @@ impl Journal {
         survey.add_selected(selector, Time(0))?;
         let mut found: Vec<_> = survey.runs().filter(|run| selector.matches(run.info())).cloned().collect();
         if let Some(start) = selector.call.as_ref().filter(|start| found.is_empty() && !start.is_empty()) {
-            survey.add_since(Time(0), |entry| entry.call_may_start_with(start))?;
+            survey.add_starting_with(start)?;
             let begins = |info: &RunInfo| info.call.starts_with(start) && selector.admits(info);
             found.extend(survey.runs().filter(|run| begins(run.info())).cloned());
             if found.iter().any(|run| run.info().call != found[0].info().call) {

@@ -107,7 +107,7 @@ fn sweep(store: &Store, settings: &Settings, newest: RunKey, known: Option<u64>)
             return true;
         }
         total = total.saturating_sub(counted);
-        lists.extend(info.iter().flat_map(List::holding));
+        lists.extend(info.iter().flat_map(|info| List::holding(store, info)));
         let info = info.filter(|info| info.session != info.call || info.turn != info.call);
         lost.extend(info.map(|info| RunInfo { call: String::new(), command: String::new(), ..info }));
         false
@@ -119,7 +119,7 @@ fn sweep(store: &Store, settings: &Settings, newest: RunKey, known: Option<u64>)
         format::encode(&&all[all.len().saturating_sub(DROPPED_KEPT)..], &mut bytes)?;
         store.publish(DROPPED, |file| file.write_all(&bytes))?;
     }
-    for list in lists {
+    for list in lists.iter().rev() {
         // An entry that outlasts its run does no harm.
         let _ = list.retain(store, &runs);
     }

@@ -9,7 +9,7 @@ use rustix::fs::OFlags;
 
 use crate::error::{Context, Result};
 use crate::format::Reader;
-use crate::index::{Entry, List};
+use crate::index::{self, Entry, List};
 use crate::node::Time;
 use crate::run::{LOG, RunKey};
 use crate::seal::{Ending, Sealer};
@@ -63,6 +63,12 @@ impl<'a> Survey<'a> {
     /// Adds every run that `selector` matches and that began at `since` or later.
     pub fn add_selected(&mut self, selector: &Selector, since: Time) -> Result<()> {
         self.add_all(self.journal.listed(self.workspace, selector)?.into_iter().filter(|key| key.started >= since))
+    }
+
+    /// Adds every run whose ID begins with `start`.
+    pub fn add_starting_with(&mut self, start: &str) -> Result<()> {
+        let Journal { store, path, .. } = self.journal;
+        self.add_all(index::starting_with(store, self.workspace, start).doing("read the index of", path)?)
     }
 
     /// Adds the first `count` runs of a session that are wanted.

@@ -9,7 +9,7 @@ use toprope_journal::{self as journal, History, Journal, OnConflict, Recorder, R
 use crate::ids::lone_call;
 use crate::records::{Start, fields};
 use crate::text::excerpt;
-use crate::{Error, Gate};
+use crate::{Error, Gate, log_index};
 
 impl Gate {
     pub(crate) fn journal_settings(&self) -> Settings {
@@ -59,23 +59,26 @@ impl Gate {
     /// Whether the audit log knows the selected runs, and says that they changed nothing. It tells them from a
     /// mistyped ID, and from runs that the journal has dropped.
     fn was_idle(&self, selector: &Selector) -> Result<bool, Error> {
-        let mut known = false;
-        let id =
-            [&selector.call, &selector.turn, &selector.session].into_iter().find_map(|id| Some(json!(id.as_ref()?)));
-        let mut scan =
-            Log::open(&self.policy.dirs().state)?.scan(0, &id.map(|id| id.to_string()).unwrap_or_default())?;
-        while let Some(stored) = scan.read()? {
-            let (call, extra) = match &stored.record {
-                Record::Tool(tool) => (&tool.call, &tool.extra),
-                Record::Permission(permission) => (&permission.call, &permission.extra),
-                Record::Launch(_) | Record::Connection(_) | Record::Recovery(_) => continue,
-            };
-            if selector.matches(&self.run_info(call, "")) {
-                let count = |key| extra.get("changes").and_then(|changes| changes[key].as_u64()).unwrap_or(0);
-                if count("created") + count("modified") + count("deleted") > 0 {
-                    return Ok(false);
+        let Some(id) = [&selector.call, &selector.turn, &selector.session].into_iter().flatten().next() else {
+            return Ok(false);
+        };
+        let log = Log::open(&self.policy.dirs().state)?.remembering_sizes();
+        let (found, mut known) = (log_index::find(&log, id), false);
+        for stretch in found.stretches.into_iter().chain(std::iter::once(found.known_until..u64::MAX)) {
+            let mut scan = log.scan_within(stretch, &json!(id).to_string())?;
+            while let Some(stored) = scan.read()? {
+                let (call, extra) = match &stored.record {
+                    Record::Tool(tool) => (&tool.call, &tool.extra),
+                    Record::Permission(permission) => (&permission.call, &permission.extra),
+                    Record::Launch(_) | Record::Connection(_) | Record::Recovery(_) => continue,
+                };
+                if selector.matches(&self.run_info(call, "")) {
+                    let count = |key| extra.get("changes").and_then(|changes| changes[key].as_u64()).unwrap_or(0);
+                    if count("created") + count("modified") + count("deleted") > 0 {
+                        return Ok(false);
+                    }
+                    known = true;
                 }
-                known = true;
             }
         }
         Ok(known)

@@ -88,7 +88,7 @@ fn answers_are_those_that_opening_every_run_gives() {
         for run in entries(&scene.state).into_iter().filter(|run| run.join("seal").exists()) {
             fs::write(scene.state.join("unfinished").join(run.file_name().unwrap()), "").unwrap();
         }
-        entries(&scene.state.join("index-1")).into_iter().for_each(|list| fs::remove_file(list).unwrap());
+        entries(&scene.state.join("index-2")).into_iter().for_each(|list| fs::remove_file(list).unwrap());
         assert_eq!(indexed, answers(&scene), "seed {seed}");
         kinds.extend(indexed.iter().filter_map(|answer| answer.split(' ').next().map(str::to_owned)));
     }
@@ -99,7 +99,7 @@ fn answers_are_those_that_opening_every_run_gives() {
 fn runs_that_end_at_once_are_all_listed_even_after_a_blank_and_a_torn_entry() {
     let scene = Scene::new();
     scene.run("first", |run| run.write("first", "x"));
-    for list in entries(&scene.state.join("index-1")) {
+    for list in entries(&scene.state.join("index-2")) {
         fs::File::options().append(true).open(list).unwrap().write_all(&[&[0; 80][..], &[0xff; 9]].concat()).unwrap();
     }
     std::thread::scope(|scope| {
@@ -112,6 +112,39 @@ fn runs_that_end_at_once_are_all_listed_even_after_a_blank_and_a_torn_entry() {
     assert_eq!(scene.undo_as(&session("session"), OnConflict::Stop).unwrap().summary.deleted, 281);
 }
 
+/// Enough runs to fill many branches, of which the oldest are then dropped, which empties those nearest the root.
+#[test]
+fn the_start_of_an_id_finds_every_run_that_has_it() {
+    let (mut scene, mut rng) = (Scene::with_state_in(Path::new("/dev/shm")), Rng::with_seed(1));
+    let long = "x".repeat(130);
+    let check = |scene: &Scene| {
+        let journal = scene.journal();
+        let all = journal.runs(&scene.ws, &Selector::default()).unwrap();
+        let ids: BTreeSet<_> = all.iter().map(|run| &*run.info().call).collect();
+        let starts = ids.iter().flat_map(|id| [1, 2, 3, 4, 101].map(|end| id.get(..end))).flatten();
+        for start in starts.chain(["b9"]).filter(|start| !ids.contains(start)).collect::<BTreeSet<_>>() {
+            let found = match journal.history(&scene.ws, &Selector::call(start)) {
+                Ok(history) => history.runs().count(),
+                Err(Error::Ambiguous(runs)) => runs.len(),
+                Err(error) => usize::from(!matches!(error, Error::NoSuchRun(_))),
+            };
+            assert_eq!(found, all.iter().filter(|run| run.info().call.starts_with(start)).count(), "{start}");
+        }
+        all.len()
+    };
+    for number in 0..600 {
+        let call = format!("{}{}", rng.choice(["a", "aa", "aa", "q", &long]).unwrap(), rng.u8(..30));
+        scene.run(&call, |run| run.write("file", number.to_string()));
+    }
+    assert_eq!(check(&scene), 600);
+    scene.settings.max_size = 4_000_000;
+    scene.run("aa-new", |run| run.write("file", "new"));
+    assert!((50..400).contains(&check(&scene)));
+    scene.settings.max_age = Duration::from_nanos(1);
+    scene.run("last", |run| run.write("file", "last"));
+    assert_eq!((check(&scene), entries(&scene.state.join("index-2")).len()), (1, 5));
+}
+
 #[test]
 fn dropped_runs_leave_nothing_in_the_index() {
     let mut scene = Scene::new();
@@ -122,9 +155,9 @@ fn dropped_runs_leave_nothing_in_the_index() {
     scene.settings.max_age = Duration::from_nanos(1);
     scene.run("newest", |run| run.write("e", "x"));
     let sizes: Vec<_> =
-        entries(&scene.state.join("index-1")).iter().map(|list| list.metadata().unwrap().len()).collect();
-    // Its workspace, session, turn and call.
-    assert_eq!((sizes, entries(&scene.state.join("unfinished")).len()), (vec![80; 4], 0));
+        entries(&scene.state.join("index-2")).iter().map(|list| list.metadata().unwrap().len()).collect();
+    // Its workspace, session, turn, call and branch.
+    assert_eq!((sizes, entries(&scene.state.join("unfinished")).len()), (vec![80; 5], 0));
 }
 
 #[test]
@@ -138,7 +171,7 @@ fn killed_runs_count_towards_the_size_cap() {
             scene.start("killed").write("large", vec![number; 300_000]);
         }
         if is_read {
-            scene.journal().runs(&scene.ws).unwrap();
+            scene.journal().runs(&scene.ws, &Selector::default()).unwrap();
         } else {
             // The file ends with the top digits of the last sweep's time, so this makes the next one due.
             let mut usage = fs::read(scene.state.join("usage")).unwrap();
@@ -147,6 +180,6 @@ fn killed_runs_count_towards_the_size_cap() {
             fs::write(scene.state.join("usage"), usage).unwrap();
         }
         scene.run("last", |run| run.write("small", "y"));
-        assert_eq!(scene.journal().runs(&scene.ws).unwrap().len(), 3);
+        assert_eq!(scene.journal().runs(&scene.ws, &Selector::default()).unwrap().len(), 3);
     }
 }

@@ -163,8 +163,8 @@ fn old_runs_are_dropped() {
     let mut scene = Scene::new();
     scene.run("old", |run| run.write("a", "x"));
     scene.run("newer", |run| run.write("b", "x"));
-    assert_eq!(scene.journal().runs(&scene.ws).unwrap().len(), 2);
+    assert_eq!(scene.journal().runs(&scene.ws, &Selector::default()).unwrap().len(), 2);
     scene.settings.max_age = Duration::from_nanos(1);
     scene.run("newest", |run| run.write("c", "x"));
-    assert_eq!(scene.journal().runs(&scene.ws).unwrap().len(), 1);
+    assert_eq!(scene.journal().runs(&scene.ws, &Selector::default()).unwrap().len(), 1);
 }

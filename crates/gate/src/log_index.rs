@@ -1,4 +1,4 @@
-//! Says which stretches of the log hold an id. Readers bring it up to date, and writers never touch it.
+//! Says which stretches of the audit log hold an id. Readers bring it up to date, and writers never touch it.
 //!
 //! It holds nothing that the log does not, so one that is damaged or belongs to another log is made anew.
 
