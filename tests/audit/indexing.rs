@@ -77,5 +77,24 @@ fn a_look_up_touches_each_other_file_once() {
     world.state.join("audit").read_dir().unwrap().for_each(|entry| crate::common::give(&entry.unwrap().path()));
     assert_eq!(calls(&world, "--call c200"), "c200");
     world.command("strace").args(["-o", "../trace", "toprope", "log", "--call", "c200"]).finish().ok();
-    assert_eq!(world.read("../trace").matches("00007.jsonl").count(), 1);
+    let trace = world.read("../trace");
+    assert_eq!([trace.matches("00007.jsonl").count(), trace.matches("/* 0 entries */").count()], [1, 1]);
+}
+
+#[test]
+fn a_remembered_listing_follows_rotation_and_pruning() {
+    let world = world();
+    run(&world, "real", "true").ok();
+    let log = Log::open(&world.state).unwrap().with_segment_bytes(1);
+    let remembering = log.clone().remembering_sizes();
+    let seen =
+        |log: &Log| (log.size().unwrap(), log.records().unwrap().map(|stored| stored.unwrap().seq).collect::<Vec<_>>());
+    for number in 0..5 {
+        log.append(&ended(&format!("old{number}"))).unwrap();
+        assert_eq!(seen(&remembering), seen(&log));
+    }
+    world.state.join("audit").read_dir().unwrap().for_each(|entry| crate::common::give(&entry.unwrap().path()));
+    toprope(&world, "audit prune --max-size 1kB").ok();
+    assert!(seen(&log).1[0] > 1);
+    assert_eq!(seen(&remembering), seen(&log));
 }

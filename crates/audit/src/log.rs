@@ -1,14 +1,14 @@
 //! Appending, at a cost that does not depend on the log's length.
 
-use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::chain::{Line, Link, TRAILER_LIMIT};
 use crate::head::Head;
+use crate::read::Listing;
 use crate::{Error, Record, Recovery, Timestamp};
 
 /// Sorts after the full segments, whose names are numbers.
@@ -20,8 +20,8 @@ const SEGMENT_BYTES: u64 = 64 << 20;
 pub struct Log {
     pub(crate) dir: PathBuf,
     segment_bytes: u64,
-    /// The sizes of full files, if they are remembered.
-    sizes: Option<Arc<Mutex<HashMap<PathBuf, u64>>>>,
+    /// The last listing of full files, if it is remembered.
+    pub(crate) listing: Option<Arc<Mutex<Option<Listing>>>>,
 }
 
 impl Log {
@@ -29,7 +29,7 @@ impl Log {
     pub fn open(state_dir: &Path) -> Result<Self, Error> {
         let dir = state_dir.join("audit");
         DirBuilder::new().recursive(true).mode(0o700).create(&dir).map_err(Error::at(&dir))?;
-        Ok(Self { dir, segment_bytes: SEGMENT_BYTES, sizes: None })
+        Ok(Self { dir, segment_bytes: SEGMENT_BYTES, listing: None })
     }
 
     /// Starts a new file once the current one has this size.
@@ -37,18 +37,9 @@ impl Log {
         Self { segment_bytes, ..self }
     }
 
-    /// Measures each full file once, for a reader that makes several scans. Not for one that must notice an edit.
+    /// Lists and measures the full files once, for a reader that makes several scans. Not for one that must notice an edit.
     pub fn remembering_sizes(self) -> Self {
-        Self { sizes: Some(Arc::default()), ..self }
-    }
-
-    pub(crate) fn size_of_full(&self, path: &Path) -> io::Result<u64> {
-        let Some(sizes) = &self.sizes else { return Ok(path.metadata()?.len()) };
-        let mut sizes = sizes.lock().unwrap_or_else(PoisonError::into_inner);
-        if !sizes.contains_key(path) {
-            sizes.insert(path.to_owned(), path.metadata()?.len());
-        }
-        Ok(sizes[path])
+        Self { listing: Some(Arc::default()), ..self }
     }
 
     /// Appends a record that will outlast this process, and returns its sequence number.

@@ -3,7 +3,9 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Take};
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::PoisonError;
 use std::{fmt, vec};
 
 use memchr::memmem::Finder;
@@ -116,6 +118,14 @@ pub(crate) fn decode(line: &[u8]) -> Option<Stored> {
     Some(Stored { record: serde_json::from_slice(&[line.body, b"}"].concat()).ok()?, seq: line.link.seq })
 }
 
+/// The full files, each with its positions.
+#[derive(Debug)]
+pub(crate) struct Listing {
+    /// The first position and the current file's inode. Pruning changes the one, and rotation the other.
+    stamp: (u64, u64),
+    files: Vec<(PathBuf, Range<u64>)>,
+}
+
 /// The lines that the log had at one moment. Whole lines never change, so the lock is not kept.
 pub(crate) struct Lines {
     pub line: Vec<u8>,
@@ -139,22 +149,36 @@ impl Lines {
         let head = Head::lock(&log.dir).map_err(Error::at(&log.dir))?;
         let start = log.start()?.and_then(|(_, start)| start.link().zip(start.pruned_bytes));
         let (origin, first) = start.unwrap_or((Link::ORIGIN, 0));
-        let snapshot = || -> io::Result<Self> {
+        let list = || -> io::Result<Vec<_>> {
             let mut paths = fs::read_dir(&log.dir)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
             paths.retain(|path| path.extension().is_some_and(|end| end == "jsonl") && !path.ends_with(CURRENT));
             paths.retain(|path| start.is_none() || last_seq_of(path).is_none_or(|seq| seq > origin.seq));
             paths.sort();
             let mut end = first;
-            let mut take = |size: u64| {
+            let place = |path: PathBuf| {
                 let start = end;
-                end = end.saturating_add(size);
-                start..end
+                end = end.saturating_add(path.metadata()?.len());
+                Ok((path, start..end))
             };
-            let sized = |path: PathBuf| log.size_of_full(&path).map(|size| (path, take(size), None));
-            let mut unread = paths.into_iter().map(sized).collect::<io::Result<Vec<_>>>()?;
+            paths.into_iter().map(place).collect()
+        };
+        let snapshot = || -> io::Result<Self> {
             let path = log.dir.join(CURRENT);
             let current = Segment::open(&path)?;
-            unread.push((path, take(current.end), Some(current.file)));
+            let full = match &log.listing {
+                None => list()?,
+                Some(listing) => {
+                    let mut listing = listing.lock().unwrap_or_else(PoisonError::into_inner);
+                    let stamp = (first, current.file.metadata()?.ino());
+                    let known = listing.take().filter(|known| known.stamp == stamp);
+                    let files = known.map_or_else(list, |known| Ok(known.files))?;
+                    listing.insert(Listing { stamp, files }).files.clone()
+                }
+            };
+            let from = full.last().map_or(first, |(_, positions)| positions.end);
+            let end = from.saturating_add(current.end);
+            let mut unread: Vec<_> = full.into_iter().map(|(path, positions)| (path, positions, None)).collect();
+            unread.push((path, from..end, Some(current.file)));
             Ok(Self {
                 line: Vec::new(),
                 place: Place::default(),
