@@ -53,10 +53,10 @@ fn main() {
 
     let journals = RUNS.map(|runs| {
         let world = workspace(SIZES[0]);
-        world.host(&format!(
-            "for run in $(seq {runs}); do toprope run -c \"echo $run >>src/0/0/1.txt\"; done
-             toprope run --session listed --call listed-run -- touch listed; toprope run --call idle-run -- true; toprope diff idle-run"
-        ));
+        for _ in 0..runs / 100 {
+            world.host("for run in $(seq 100); do toprope run -c \"echo $run >>src/0/0/1.txt\"; done");
+        }
+        world.host("toprope run --session listed --call listed-run -- touch a; toprope run --call idle-run -- true");
         world
     });
     println!("\n| Step | After {} runs | After {} | Ratio |\n|---|--:|--:|--:|", RUNS[0], RUNS[1]);
