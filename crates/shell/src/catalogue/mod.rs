@@ -4,7 +4,7 @@ pub(crate) mod schema;
 
 use std::{collections::HashMap, ops::Bound, sync::OnceLock};
 
-use schema::{Index, Kind, Spec, spellings};
+use schema::{Index, Kind, Spec, Sub, spellings};
 
 use crate::word::wildcard;
 
@@ -69,7 +69,7 @@ impl Catalogue {
                 });
             }
         }
-        spec.sub.values().try_for_each(|sub| self.check_examples(sub, toml))
+        spec.sub.values().filter_map(Sub::spec).try_for_each(|sub| self.check_examples(sub, toml))
     }
 
     /// The main spelling and description of a program. `python3.12` is `python`.
@@ -131,6 +131,6 @@ impl Spec {
             let patterns = subs.iter().filter(|(pattern, _)| pattern.contains('*') && wildcard(pattern, name));
             patterns.max_by_key(|(pattern, _)| pattern.len()).map(|(_, (_, at))| (name, at))
         })?;
-        Some((main, self.sub.values().nth(*at)?))
+        Some((main, self.sub.values().nth(*at)?.spec()?))
     }
 }

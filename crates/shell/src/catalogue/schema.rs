@@ -56,11 +56,41 @@ pub struct Spec {
     /// For it and its subcommands, `-h` alone is `--help`. To other programs it may be a host, or "halt".
     pub short_help: bool,
     pub reader: Option<Reader>,
-    pub sub: BTreeMap<String, Box<Spec>>,
+    pub sub: BTreeMap<String, Sub>,
     pub examples: BTreeMap<String, String>,
     #[serde(skip)]
     #[allow(dead_code, reason = "the build script has no use for it")]
     pub index: OnceLock<Index>,
+}
+
+/// A subcommand. A built-in one is decoded when a line first names it.
+#[derive(Debug)]
+pub struct Sub {
+    encoded: Vec<u8>,
+    decoded: OnceLock<Option<Box<Spec>>>,
+}
+
+impl Sub {
+    pub fn spec(&self) -> Option<&Spec> {
+        self.decoded.get_or_init(|| postcard::from_bytes(&self.encoded).ok()).as_deref()
+    }
+}
+
+impl Serialize for Sub {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let spec = self.spec().ok_or_else(|| serde::ser::Error::custom("a subcommand cannot be decoded"))?;
+        serializer.serialize_bytes(&postcard::to_vec(spec).map_err(serde::ser::Error::custom)?)
+    }
+}
+
+impl<'de> Deserialize<'de> for Sub {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(if deserializer.is_human_readable() {
+            Self { encoded: Vec::new(), decoded: Some(Box::deserialize(deserializer)?).into() }
+        } else {
+            Self { encoded: <&[u8]>::deserialize(deserializer)?.into(), decoded: OnceLock::new() }
+        })
+    }
 }
 
 /// The names of a [`Spec`] by spelling, each with its main spelling.
