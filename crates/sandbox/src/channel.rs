@@ -42,7 +42,7 @@ pub enum Message {
     Outlived,
     /// The command left processes behind, which go on. `Ended` follows when they are gone.
     Receded(Account),
-    /// A jail that was waiting is still what it should be, and the command is being started.
+    /// A jail that was waiting was still what it should be.
     Started,
     SetupFailed(Failure),
     ExecFailed(i32),

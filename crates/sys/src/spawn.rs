@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets, CpuSet};
@@ -24,6 +25,26 @@ pub struct Confined<'a> {
     pub signal_mask: signal::Set,
     pub landlock: Option<BorrowedFd<'a>>,
     pub filter: &'a [libc::sock_filter],
+    pub cue: Option<Cue<'a>>,
+}
+
+/// What a confined process waits for before it becomes the program.
+#[derive(Clone, Copy)]
+pub struct Cue<'a> {
+    /// One byte must arrive here.
+    pub socket: BorrowedFd<'a>,
+    /// And then something must be mounted at each of these.
+    pub mount_points: &'a [CString],
+}
+
+impl Cue<'_> {
+    fn is_given(self) -> bool {
+        let is_mounted = |path: &CString| {
+            let found = rustix::fs::statx(CWD, path.as_c_str(), AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
+            found.is_ok_and(|file| file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+        };
+        rustix::io::read(self.socket, &mut [0]) == Ok(1) && self.mount_points.iter().all(is_mounted)
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -96,7 +117,8 @@ impl Confined<'_> {
             check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
                 .map_err(step("install the system-call filter"))?;
         // SAFETY: the descriptor was just made, so nothing else owns it.
-        Ok(unsafe { OwnedFd::from_raw_fd(listener as c_int) })
+        let listener = unsafe { OwnedFd::from_raw_fd(listener as c_int) };
+        self.cue.is_none_or(Cue::is_given).then_some(listener).ok_or(Error::Confine("use a waiting jail", Errno::STALE))
     }
 }
 

@@ -121,15 +121,18 @@ fn bare_command_rules(view: &View, kernel: Kernel, bare: &Bare) -> Result<Rules,
     Ok(rules)
 }
 
-/// Confines the calling thread, and all that it starts, for good. Returns the command's rules.
-pub fn this_thread(rules: Option<Rulesets>, kernel: Kernel) -> Result<Option<OwnedFd>, Failure> {
-    // Without these, a command run by root would get every capability back at exec.
+/// Without this, a command run by root would get every capability back at exec. The calling thread keeps those it has.
+pub fn forgo_root(kernel: Kernel) -> Result<(), Failure> {
     let bits = CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED;
     match rustix::thread::set_capabilities_secure_bits(bits) {
         // Only a privileged process may. `no_new_privs` keeps any other from gaining a capability.
-        Err(Errno::PERM) if !kernel.namespaces => {}
-        other => other.and_then(|()| empty_bounding_set()).step("give up root's privileges")?,
+        Err(Errno::PERM) if !kernel.namespaces => Ok(()),
+        other => other.and_then(|()| empty_bounding_set()).step("give up root's privileges"),
     }
+}
+
+/// Confines the calling thread, and all that it starts, for good. Returns the command's rules.
+pub fn this_thread(rules: Option<Rulesets>, kernel: Kernel) -> Result<Option<OwnedFd>, Failure> {
     keep_capabilities(if kernel.namespaces { CapabilitySet::SYS_PTRACE } else { CapabilitySet::empty() })?;
     let Some(Rulesets(brokers, commands)) = rules else {
         return rustix::thread::set_no_new_privs(true).map(|()| None).step("give up gaining privileges");

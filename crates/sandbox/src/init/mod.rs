@@ -1,5 +1,6 @@
 //! The first process of the jail. It builds the jail, confines itself, starts the command, and brokers.
 
+mod command;
 pub mod confine;
 mod dns;
 mod filter;
@@ -8,24 +9,24 @@ mod keeper;
 mod requests;
 pub mod resolver;
 
-use std::ffi::{CString, OsStr};
 use std::net::UdpSocket;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use rustix::event::EventfdFlags;
 use rustix::fs::{CWD, Mode};
-use rustix::io::Errno;
-use rustix::process::{DumpableBehavior, Gid, Pid, Signal, Uid};
+use rustix::process::{DumpableBehavior, Gid, Signal, Uid};
+use rustix::thread::sched_setaffinity;
 use toprope_journal::Recorder;
 use toprope_policy::grant::Grant;
 use toprope_provenance::Ledger;
-use toprope_sys::notify::Listener;
 use toprope_sys::process::Trail;
-use toprope_sys::{signal, spawn};
+use toprope_sys::signal;
 
+use command::Command;
 pub use confine::keep_capabilities;
 pub use requests::Requests;
 
@@ -37,13 +38,15 @@ use crate::error::{Failure, Step};
 use crate::kernel::Kernel;
 use crate::limits::{self, Cgroups};
 use crate::session::Lease;
-use crate::session::standby::{Setting, Sources, Start};
+use crate::session::standby::{Sources, Start};
 use crate::view::View;
 use crate::view::mount::Mounts;
 use crate::{Changes, Job, frames, paths};
 
 /// Init gets this when the supervisor dies.
 const ORPHANED: Signal = Signal::POWER;
+/// Init's exit takes the jail down. That waits this long, so that it does not slow the run's last steps.
+const RESPITE: Duration = Duration::from_millis(2);
 
 pub struct Init<'a> {
     pub job: &'a Job<'a>,
@@ -97,7 +100,10 @@ impl Init<'_> {
             // Whoever reads the command's output sees its end only when the last copy closes.
             toprope_sys::process::release(&self.job.streams, reporter.as_fd());
             match served {
-                Ok((account, None)) => reporter.send(&Message::Ended(account)),
+                Ok((account, None)) => {
+                    reporter.send(&Message::Ended(account));
+                    std::thread::sleep(RESPITE);
+                }
                 Ok((account, Some(root))) => {
                     reporter.send_with(&Message::Ended(account), Some(root.as_fd()));
                     while rustix::io::read(reporter, &mut [0]) == Ok(1) {}
@@ -145,24 +151,38 @@ impl Init<'_> {
             .iter()
             .try_for_each(|mounts| mounts.build(self.view, self.lease.and_then(|lease| lease.tmp.as_ref())))?;
         let filter = filter::build(self.grant, self.view, self.kernel);
-        let told: Option<(Setting, Vec<OwnedFd>)> =
+        confine::forgo_root(self.kernel)?;
+        let mut processors = limits::processors(&self.grant.limits).step("choose processors")?;
+        let told: Option<(Start, Vec<OwnedFd>)> =
             self.waits.then(|| frames::receive(reporter.socket())).transpose().step("hear of a run")?;
-        let out_of_date = || Failure::new("use a jail", "it is out of date");
-        let (cwd, streams) = match &told {
-            Some((Setting { cwd }, streams)) => {
+        let (start, streams) = told.unzip();
+        // It stays out of the run's way until the command has started.
+        let aside = start.as_ref().and_then(|start| toprope_sys::thread::leave_out(start.processor));
+        if let Some([others, all]) = &aside {
+            let _ = sched_setaffinity(None, others);
+            processors.get_or_insert(*all);
+        }
+        let (cwd, program, argv, variables) = match &start {
+            Some(Start { cwd, program, argv, variables, identities: [own, next], .. }) => {
                 guard = new_guard()?;
-                let streams = streams.first_chunk().filter(|_| sources.is_some_and(|sources| sources.stand()));
+                sources.filter(Sources::stand).ok_or("it is out of date").step("use a waiting jail")?;
                 ledger = Ledger::open(&self.grant.dirs.state).step("open the record of commits")?;
-                (cwd.as_ref(), streams.ok_or_else(out_of_date)?.each_ref().map(AsFd::as_fd))
+                Record::lock(record).assume(own.clone());
+                sequel.iter_mut().for_each(|sequel| sequel.assume(next.clone()));
+                (cwd.as_ref(), program.as_ref(), argv.as_slice(), variables)
             }
-            None => (self.job.cwd, self.job.streams),
+            None => (self.job.cwd, self.job.program, self.job.argv, self.variables),
         };
         guard.iter().zip(&mounts).for_each(|(guard, mounts)| guard.watch_copies(mounts, self.view));
         mounts.iter().try_for_each(Mounts::enter)?;
         rustix::process::chdir(cwd).step(format_args!("enter {} inside the jail", cwd.display()))?;
         rustix::process::umask(umask);
-        adopt_streams(streams).step("pass on the standard streams")?;
-        drop(told);
+        match streams.map(<[OwnedFd; 3]>::try_from) {
+            Some(Ok(streams)) => adopt_streams(streams.each_ref().map(AsFd::as_fd)),
+            Some(Err(_)) => Err(std::io::ErrorKind::InvalidInput.into()),
+            None => adopt_streams(self.job.streams),
+        }
+        .step("pass on the standard streams")?;
 
         let open = |dir: &Path| paths::open_exact(CWD, dir).step(format_args!("open {}", dir.display()));
         let host = match &mounts {
@@ -177,18 +197,13 @@ impl Init<'_> {
         let commands = confine::this_thread(rules, self.kernel)?;
 
         let (to_keeper, requests) = Requests::new(self.view, mounts.is_some()).step("make a socket")?;
-        let start = self.waits.then(|| frames::receive(reporter.socket())).transpose().step("hear of a job")?;
-        let (job, variables) = match &start {
-            Some((Start { program, argv, variables, identities: [own, next] }, _)) => {
-                mounts.iter().all(|mounts| mounts.covers_stand(self.view)).then_some(()).ok_or_else(out_of_date)?;
-                reporter.send(&Message::Started);
-                Record::lock(record).assume(own.clone());
-                sequel.iter_mut().for_each(|sequel| sequel.assume(next.clone()));
-                (Job { program: program.as_ref(), argv, ..*self.job }, variables)
-            }
-            None => (*self.job, self.variables),
-        };
-        let (command, listener) = self.spawn(&job, variables, commands.as_ref(), &filter)?;
+        let command = Command { program, argv, variables, processors, landlock: commands.as_ref(), filter: &filter };
+        let spawned = self.spawn(&command, self.waits.then(|| reporter.as_fd()));
+        aside.iter().for_each(|[_, all]| _ = sched_setaffinity(None, all));
+        if self.waits && !matches!(spawned, Err(Message::SetupFailed(_))) {
+            reporter.send(&Message::Started);
+        }
+        let (command, listener) = spawned?;
         let listener = Arc::new(listener);
         let bell = sequel.as_ref().map(|_| rustix::event::eventfd(0, EventfdFlags::CLOEXEC).map(Arc::new));
         let bell = bell.transpose().step("make an event")?;
@@ -216,43 +231,6 @@ impl Init<'_> {
         // Init's exit releases all of this, with nobody waiting.
         std::mem::forget((broker, listener, network, commands));
         Ok((account, root))
-    }
-
-    fn spawn(
-        &self,
-        job: &Job,
-        variables: &Variables,
-        landlock: Option<&OwnedFd>,
-        filter: &[libc::sock_filter],
-    ) -> Result<(Pid, Listener), Message> {
-        let text = |text: &OsStr| CString::new(text.as_encoded_bytes()).step("pass on an argument");
-        let program = text(job.program.as_os_str())?;
-        let argv = job.argv.iter().map(|argument| text(argument)).collect::<Result<Vec<_>, _>>()?;
-        let env = variables.iter().map(|(name, value)| text(&[name.as_os_str(), value].join(OsStr::new("="))));
-        let processors = limits::processors(&self.grant.limits).step("choose processors")?;
-        let command = spawn::Confined {
-            program: &program,
-            argv: &argv,
-            env: &env.collect::<Result<Vec<_>, _>>()?,
-            cgroups: &self.cgroups.doors,
-            rlimits: &limits::rlimits(&self.grant.limits, self.cgroups),
-            processors: processors.as_ref(),
-            signal_mask: self.signal_mask,
-            landlock: landlock.map(AsFd::as_fd),
-            filter,
-        };
-        let started = match command.spawn() {
-            // A script with no "#!" line is the shell's, as execvp(3) has it.
-            Err(spawn::Error::Exec(Errno::NOEXEC)) => {
-                let argv = [&[c"sh".into(), program.clone()], argv.get(1..).unwrap_or_default()].concat();
-                spawn::Confined { program: c"/bin/sh", argv: &argv, ..command }.spawn()
-            }
-            other => other,
-        };
-        started.map_err(|error| match error {
-            spawn::Error::Exec(errno) => Message::ExecFailed(errno.raw_os_error()),
-            spawn::Error::Confine(step, errno) => Failure::new(step, errno).into(),
-        })
     }
 }
 

@@ -17,7 +17,7 @@ use toprope_egress::{Access, parse_host};
 
 pub use inside::Inside;
 pub use outside::Outside;
-use trust::Trust;
+pub use trust::Trust;
 
 use crate::environment::Variables;
 use crate::error::Step;
@@ -44,14 +44,14 @@ pub enum Loopback {
     Hosts,
 }
 
-/// Adds to the view and the variables what the network needs, and returns the two sides of it.
+/// Adds to the view what the network needs, and returns the two sides of it.
 pub fn prepare<'a>(
     access: &'a Access,
     job: &Job<'a>,
-    state: &Path,
+    trust: Option<Trust>,
     whose: Loopback,
     view: &mut View,
-    variables: &mut Variables,
+    variables: &Variables,
 ) -> Result<(Inside<'a>, Outside<'a>), Error> {
     for socket in &access.sockets {
         if !paths::lstat(socket).is_ok_and(|stat| paths::kind(&stat) == FileType::Socket) {
@@ -61,7 +61,7 @@ pub fn prepare<'a>(
         view.set(socket, Node::Socket);
     }
     cover_hosts(access, view);
-    let trust = Trust::plan(access, job.env, state, view, variables)?;
+    trust.iter().for_each(|trust| trust.show(view, variables));
     let (inner, outer) = UnixStream::pair().step("make a socket")?;
     let (voucher, doorman) = (whose != Loopback::Own).then(loopback::pair).transpose().step("make a socket")?.unzip();
     Ok((Inside::new(access, job.env, inner, voucher, whose), Outside::new(access, job, outer, trust, doorman, whose)?))

@@ -58,12 +58,11 @@ struct Sources {
 }
 
 impl Trust {
-    /// `None` if the system's own files will do.
+    /// Names the files in `variables`. `None` if the system's own will do.
     pub fn plan(
         access: &Access,
         env: &Variables,
         state: &Path,
-        view: &mut View,
         variables: &mut Variables,
     ) -> Result<Option<Self>, Failure> {
         let roots = Roots::locate(env);
@@ -82,14 +81,17 @@ impl Trust {
             let certificates = sources.certificates()?;
             sources.keep(certificates, &sets, &name).step("write the trusted certificates")?;
         }
-        let public = sets.join(&name).join(PUBLIC);
         variables.extend(VARIABLES.map(|name| (name.into(), Path::new(INSIDE).join(BUNDLE).into())));
+        Ok(Some(Self(sets.join(name))))
+    }
+
+    pub(super) fn show(&self, view: &mut View, variables: &Variables) {
+        let public = self.0.join(PUBLIC);
         // A JVM takes no variable for this but one that makes it print a line at every start.
         let is_installed = |store: &PathBuf| matches!(view.enclosing(store), Some((_, Node::Shown)));
         let stores: Vec<_> = java_stores(variables).filter(is_installed).collect();
         stores.iter().for_each(|store| view.set(store, Node::Alias(public.join(JAVA_STORE))));
         view.set(Path::new(INSIDE), Node::Alias(public));
-        Ok(Some(Self(sets.join(name))))
     }
 
     pub fn authority(&self) -> io::Result<Authority> {

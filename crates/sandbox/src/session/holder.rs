@@ -15,9 +15,10 @@ use rustix::process::{Gid, Resource, Rlimit, Uid};
 use serde::{Deserialize, Serialize};
 use toprope_sys::signal;
 
+use super::inquiry::Reply;
 use super::lookout::{Lookout, Search};
 use super::shelf::{Found, Shelf, Stock};
-use super::standby::{Basis, Key, Setting, Spare};
+use super::standby::{Basis, Key, Spare, Start};
 use crate::bare::Commons;
 use crate::error::{Failure, Step};
 use crate::init::{self, resolver};
@@ -30,7 +31,7 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 /// How long the end of a session waits for the records of its background processes.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The next jail is built this long after a run has left, so that it does not slow that run's last steps.
-const RESPITE: Duration = Duration::from_millis(1);
+const RESPITE: Duration = Duration::from_millis(2);
 const MOST_LAYOUTS: usize = 16;
 /// In 127.53.0.0/16.
 const FIRST_SPARE_RESOLVER: u32 = Ipv4Addr::new(127, 53, 0, 1).to_bits();
@@ -44,19 +45,16 @@ pub enum Ask {
         idle: Duration,
         key: Option<Key>,
     },
-    /// Comes with the run's streams. If a waiting jail is likely to suit, it is answered with that one's key and sockets,
-    /// and the run is part of the session.
-    Expect {
-        basis: Basis,
-        setting: Setting,
+    /// Answered with a [`Reply`]. A wish comes with the run's streams. If it gets a jail, the run is part of the session.
+    Inquire {
+        search: Search,
+        wish: Option<Box<(Basis, Start)>>,
         idle: Duration,
     },
     /// As `Join`, for a jail without namespaces. The session's commons come with the answer.
     JoinBare {
         idle: Duration,
     },
-    /// Answered with what it would find, if that is known.
-    Look(Search),
     /// The command has ended. The holder hangs up when the rest must end too.
     Background,
     /// From a process that builds jails ahead. Each [`Welcome`] that it gets asks for one.
@@ -189,14 +187,19 @@ impl<'a> Holder<'a> {
                     }
                     self.guests.push((guest, Role::Foreground));
                 }
-                Some(Ask::Expect { basis, setting, idle }) => {
-                    if let Some(key) = self.shelf.guess(basis)
+                Some(Ask::Inquire { search, wish, idle }) => {
+                    let found = self.lookout.as_mut().and_then(|lookout| lookout.answer(search));
+                    if let Some((basis, start)) = wish.as_deref()
+                        && let Some(key) = self.shelf.guess(*basis)
                         && let Found::Spare(spare) = self.shelf.take(key)
                     {
-                        spare.prime(&setting, &files.iter().flatten().map(AsFd::as_fd).collect::<Vec<_>>());
-                        hand_over(&guest, &key, &spare);
+                        // Before the run has the socket, so that its cue comes after.
+                        spare.prime(start, &files.iter().flatten().map(AsFd::as_fd).collect::<Vec<_>>());
+                        hand_over(&guest, &Reply { found, key: Some(key) }, &spare);
                         self.idle = idle;
                         self.guests.push((guest, Role::Foreground));
+                    } else {
+                        let _ = frames::send(&guest, &Reply { found, key: None }, &[]);
                     }
                 }
                 Some(Ask::JoinBare { idle }) => {
@@ -209,10 +212,6 @@ impl<'a> Holder<'a> {
                         &files,
                     );
                     self.guests.push((guest, Role::Foreground));
-                }
-                Some(Ask::Look(search)) => {
-                    let _ =
-                        frames::send(&guest, &self.lookout.as_mut().and_then(|lookout| lookout.answer(search)), &[]);
                 }
                 Some(Ask::Background) => self.guests.push((guest, Role::Background)),
                 Some(Ask::Enlist { key, layout }) => {

@@ -15,15 +15,15 @@ use sha2::{Digest, Sha256};
 use toprope_policy::grant::Grant;
 
 use super::holder::{Ask, Holder, Welcome};
-use super::lookout::{Inquiry, Lookout, Search};
-use super::standby::{Basis, Key, Setting, Spare};
+use super::lookout::Lookout;
+use super::standby::{Key, Spare};
 use crate::bare::Commons;
 use crate::error::{Failure, Step};
 use crate::view::View;
-use crate::{Job, frames, paths, supervisor};
+use crate::{frames, paths, supervisor};
 
 /// In the state directory, which no jail shows. Its last part is the version of the protocol.
-const PLACE: &str = "sessions/4";
+const PLACE: &str = "sessions/5";
 /// Past this many, a new session ends the oldest in which nothing runs.
 const MOST_SESSIONS: usize = 64;
 /// A holder may be ending just as a run arrives.
@@ -59,7 +59,7 @@ impl Lease {
         join(id, grant, &ask).and_then(|(holder, answer)| Self::new(holder, answer, layout, view))
     }
 
-    fn of(holder: UnixStream, spare: Option<Spare>) -> Self {
+    pub(super) fn of(holder: UnixStream, spare: Option<Spare>) -> Self {
         Self { holder, loopback: None, tmp: None, spare, wants_standby: false }
     }
 
@@ -110,24 +110,7 @@ impl AsFd for Lease {
     }
 }
 
-/// A holder that has been told of a run, and may have got a waiting jail ready for it.
-pub struct Expected(UnixStream);
-
-impl Expected {
-    pub fn new(id: &str, grant: &Grant, basis: Basis, command: &Job) -> Option<Self> {
-        let holder = find(&grant.dirs.state, id).ok()??;
-        let ask = Ask::Expect { basis, setting: Setting { cwd: command.cwd.into() }, idle: idle(grant) };
-        frames::send(&holder, &ask, &command.streams).ok().map(|()| Self(holder))
-    }
-
-    /// A lease with that jail, if it is the one that `key` asks for.
-    pub fn lease(self, key: Key) -> Option<Lease> {
-        let (offered, sockets) = frames::receive::<Key>(&self.0).ok()?;
-        (offered == key).then(|| Lease::of(self.0, Some(sockets.into())))
-    }
-}
-
-fn idle(grant: &Grant) -> Duration {
+pub(super) fn idle(grant: &Grant) -> Duration {
     grant.limits.idle.unwrap_or(super::IDLE)
 }
 
@@ -143,13 +126,6 @@ fn join(id: &str, grant: &Grant, ask: &Ask) -> Result<(UnixStream, Answer), Fail
             Err(error) => return Err(Failure::new("join the session", error)),
         }
     }
-}
-
-/// Asks a session's holder what the search of the workspace would find.
-pub fn inquire(id: &str, grant: &Grant, cwd: &Path) -> Option<Inquiry> {
-    let holder = find(&grant.dirs.state, id).ok()??;
-    frames::send(&holder, &Ask::Look(Search::new(&grant.workspace, cwd, &grant.dirs.state)?), &[]).ok()?;
-    Some(Inquiry(holder))
 }
 
 /// Ends a session's background processes, waits for their records, and drops its `/tmp`.

@@ -3,13 +3,12 @@
 //! The holder has the kernel watch those directories. An event is queued before the change that causes it returns, so
 //! if the queue holds none that matters, the last search still stands. In any doubt the run searches for itself.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
@@ -176,14 +175,4 @@ fn has_no_mounts(root: &Path, mut table: &File) -> bool {
     is_read
         && root.find_byteset(b" \t\n\\").is_none()
         && !points.any(|point| point.strip_prefix(root).is_some_and(|rest| rest.starts_with(b"/")))
-}
-
-/// A run's question, which the holder answers while the run plans the rest of its view.
-pub struct Inquiry(pub(super) std::os::unix::net::UnixStream);
-
-impl Inquiry {
-    pub fn answer(&self) -> Option<BTreeSet<PathBuf>> {
-        let (found, _): (Option<Vec<OsString>>, _) = crate::frames::receive(&self.0).ok()?;
-        Some(found?.into_iter().map(Into::into).collect())
-    }
 }

@@ -4,6 +4,7 @@
 //! broker, processes and proxy, so it has exactly its own grant.
 
 mod holder;
+mod inquiry;
 mod lease;
 mod lookout;
 pub(crate) mod loopback;
@@ -15,9 +16,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use toprope_journal::Recorder;
 
-pub(crate) use lease::{Expected, Lease, SharedTmp, inquire};
+pub(crate) use inquiry::Inquiry;
+pub(crate) use lease::{Lease, SharedTmp};
 pub use lease::{end, end_group, in_background, stop};
-pub(crate) use lookout::Inquiry;
 
 use crate::{Error, Outcome};
 

@@ -4,8 +4,8 @@
 //! init waiting in it. A later run plans its view as always, and gets that jail only if everything that it was built
 //! from is equal. Each is used once, so it holds nothing of an earlier run's.
 //!
-//! Init can confine itself only once it has the run's streams. So a run sends those before it plans, to the jail that it
-//! will most likely get, and the two work side by side.
+//! Init can confine itself only once it has the run's streams. So a run sends its command before it plans, to the jail
+//! that it will most likely get, and the two work side by side. The program starts only at the run's cue.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -17,6 +17,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use rustix::event::{PollFd, PollFlags};
+use rustix::net::SendFlags;
 use rustix::process::Resource;
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
@@ -36,7 +37,7 @@ use crate::paths::Inode;
 use crate::view::View;
 use crate::{Changes, Job, frames, supervisor};
 
-/// Digests of everything that init is built from, apart from a [`Setting`] and a [`Start`].
+/// Digests of everything that init is built from, apart from a [`Start`].
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Key {
     pub basis: Basis,
@@ -62,20 +63,30 @@ const RESOURCES: [Resource; 9] = [
     Resource::Stack,
 ];
 
-/// What a waiting init is told first. The standard streams come with it.
-#[derive(Serialize, Deserialize)]
-pub struct Setting {
-    pub cwd: OsString,
-}
-
-/// What it is told once the run is sure that this is its jail.
-#[derive(Serialize, Deserialize)]
+/// What a waiting init is told. The standard streams come with it.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Start {
+    pub cwd: OsString,
     pub program: OsString,
     pub argv: Vec<OsString>,
     pub variables: Variables,
     /// Of the command's record, and of its sequel.
     pub identities: [Identity; 2],
+    /// The one that the run plans on.
+    pub processor: usize,
+}
+
+impl Start {
+    pub fn new(job: &Job, variables: &Variables, recorders: [&Recorder; 2]) -> Self {
+        Self {
+            cwd: job.cwd.into(),
+            program: job.program.into(),
+            argv: job.argv.to_vec(),
+            variables: variables.clone(),
+            identities: recorders.map(Recorder::identity),
+            processor: rustix::thread::sched_getcpu(),
+        }
+    }
 }
 
 struct Digester(Sha256);
@@ -134,34 +145,25 @@ impl From<Vec<OwnedFd>> for Spare {
 
 impl Spare {
     /// If init does not hear this, [`Self::start`] fails.
-    pub fn prime(&self, setting: &Setting, streams: &[BorrowedFd]) {
+    pub fn prime(&self, start: &Start, streams: &[BorrowedFd]) {
         if let Some(socket) = self.0.first()
-            && frames::send(socket, setting, streams).is_err()
+            && frames::send(socket, start, streams).is_err()
         {
             let _ = socket.shutdown(Shutdown::Both);
         }
     }
 
-    /// Returns the socket to init once the command is sure to be started. `None` if the jail is out of date.
-    pub fn start(
-        self,
-        job: &Job,
-        variables: &Variables,
-        recorders: [&Recorder; 2],
-        network: Option<&mut Outside>,
-    ) -> Option<UnixStream> {
+    /// Gives the cue, and returns the socket to init. `None` if the jail is out of date, and surely has run nothing.
+    pub fn start(self, network: Option<&mut Outside>) -> Option<UnixStream> {
         let mut sockets = self.0.into_iter();
         let socket = sockets.next()?;
         let links = network.as_ref().and_then(|_| sockets.next().zip(sockets.next()));
         (links.is_some() == network.is_some()).then_some(())?;
-        let start = Start {
-            program: job.program.into(),
-            argv: job.argv.to_vec(),
-            variables: variables.clone(),
-            identities: recorders.map(Recorder::identity),
-        };
-        frames::send(&socket, &start, &[]).ok()?;
-        let Ok((Message::Started, _)) = channel::receive(&socket) else { return None };
+        rustix::net::send(&socket, &[0], SendFlags::NOSIGNAL).ok()?;
+        // An init that died may have started the program, so that is not tried again.
+        if let Ok((Message::SetupFailed(_), _)) = channel::receive(&socket) {
+            return None;
+        }
         network.zip(links).into_iter().for_each(|(network, (link, door))| network.rewire(link, door));
         Some(socket)
     }

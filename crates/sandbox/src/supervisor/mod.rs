@@ -30,8 +30,8 @@ use crate::error::{Failure, Step};
 use crate::init::Init;
 use crate::kernel::{Footing, Kernel};
 use crate::limits::Cgroups;
-use crate::session::standby::{self, Nursery, Setting};
-use crate::session::{Aftermath, Background, Expected, Lease, Session, Sharing, Survivors};
+use crate::session::standby::{self, Nursery, Start};
+use crate::session::{Aftermath, Background, Inquiry, Lease, Session, Sharing, Survivors};
 use crate::view::View;
 use crate::{Changes, Ending, Error, Extras, Job, Limit, Outcome, Refusal, environment, network, paths};
 
@@ -108,21 +108,24 @@ fn run_on(
     let (relay, pipes) = output::Relay::new(job.streams, grant.limits.output, job.concealed).step("make a pipe")?;
     let streams = pipes.as_ref().map_or(job.streams, |[out, err]| [job.streams[0], out.as_fd(), err.as_fd()]);
     let command = Job { streams, ..*job };
-    let basis =
-        background.as_ref().filter(|_| kernel.namespaces).and_then(|next| standby::basis(grant, &next.recorder));
-    let expected = session.zip(basis).and_then(|((id, _), basis)| Expected::new(id, grant, basis, &command));
-    let inquiry = session.and_then(|(id, _)| crate::session::inquire(id, grant, job.cwd));
     let mut variables = environment::inside(job.env, job.cwd, grant);
+    let access = job.network.filter(|_| !previewed);
+    let trust = access.map(|access| network::Trust::plan(access, job.env, &grant.dirs.state, &mut variables));
+    let trust = trust.transpose()?.flatten();
+    let wish = match (&changes, &*background) {
+        (Changes::Journalled(own), Some(next)) if kernel.namespaces => standby::basis(grant, &next.recorder)
+            .map(|basis| (basis, Start::new(&command, &variables, [own, &next.recorder]))),
+        _ => None,
+    };
+    let inquiry = session.and_then(|(id, _)| Inquiry::new(id, grant, &command, wish.clone()));
     let mut view = View::plan(job, grant, &variables, previewed, inquiry.as_ref())?;
     let whose = match *session {
         _ if !kernel.namespaces => network::Loopback::Hosts,
         Some((_, true)) => network::Loopback::Sessions,
         _ => network::Loopback::Own,
     };
-    let (inside, mut network) = (job.network.filter(|_| !previewed))
-        .map(|access| network::prepare(access, job, &grant.dirs.state, whose, &mut view, &mut variables))
-        .transpose()?
-        .unzip();
+    let (inside, mut network) =
+        access.map(|access| network::prepare(access, job, trust, whose, &mut view, &variables)).transpose()?.unzip();
     view.furnish(extras.fixtures);
     if let Some(visitor) = extras.visitor {
         let grant = Grant { env: visitor.passed.to_vec(), ..grant.clone() };
@@ -135,7 +138,8 @@ fn run_on(
     let bare = (!kernel.namespaces).then(|| Bare::prepare(job, grant, commons, &mut view, &mut variables));
     let mut bare = bare.transpose()?;
     let session = session.filter(|_| kernel.namespaces);
-    let key = basis.and_then(|basis| basis.with(&view, inside.as_ref()));
+    let wish = wish.filter(|(_, start)| start.variables == variables);
+    let key = wish.as_ref().and_then(|(basis, _)| basis.with(&view, inside.as_ref()));
     let cgroups = Cgroups::create(&grant.limits);
     let signals = signals::Relay::new(job.foreground, background.is_some()).step("watch for signals")?;
     let saved_terminal = (job.foreground && background.is_none()).then(|| terminal::Saved::of(job.streams));
@@ -144,17 +148,15 @@ fn run_on(
     let signal_mask = if extras.visitor.is_some() { signal::Set::of(&[]) } else { signals.original_mask() };
 
     let mut join = |key| session.map(|(id, loopback)| Lease::take(id, grant, &mut view, loopback, key)).transpose();
-    let mut lease = expected.zip(key).and_then(|(expected, key)| expected.lease(key)).or(bare_lease);
+    let mut lease = inquiry.zip(key).and_then(|(inquiry, key)| inquiry.lease(key)).or(bare_lease);
     if lease.is_none() {
         lease = join(key)?;
         let spare = lease.iter().flat_map(|lease| &lease.spare);
-        spare.for_each(|spare| spare.prime(&Setting { cwd: command.cwd.into() }, &command.streams));
+        spare.zip(&wish).for_each(|(spare, (_, start))| spare.prime(start, &command.streams));
     }
     let mut started = None;
     if let Some(spare) = lease.as_mut().and_then(|lease| lease.spare.take()) {
-        if let (Changes::Journalled(own), Some(next)) = (&changes, &*background) {
-            started = spare.start(&command, &variables, [own, &next.recorder], network.as_mut());
-        }
+        started = spare.start(network.as_mut());
         if started.is_none() {
             lease = join(None)?;
         }

@@ -8,7 +8,7 @@ use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, fsconfig_create,
@@ -94,14 +94,6 @@ impl Mounts {
         let trees = tops.iter().map(own).collect::<Result<Vec<_>>>()?;
         self.attach_at(&tmp.tree, Path::new(TMP), true)?;
         trees.iter().zip(&tops).try_for_each(|(tree, top)| self.attach_at(tree, top, true))
-    }
-
-    /// Whether every cover is still in place. A host program that replaces a file drops the mount on it.
-    pub fn covers_stand(&self, view: &View) -> bool {
-        view.nodes().filter(|(_, node)| matches!(node, Node::Cover(_) | Node::Alias(_))).all(|(path, _)| {
-            let found = rustix::fs::statx(&self.root, from_root(path), AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
-            found.is_ok_and(|file| file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
-        })
     }
 
     /// Makes the jail the root of this process. The host's tree lies beneath a mount, where no path leads.

@@ -40,6 +40,11 @@ impl View {
         }
     }
 
+    /// Where a mount lies over a file of the host's. A host program that replaces the file drops it.
+    pub fn covered(&self) -> impl Iterator<Item = &Path> {
+        self.nodes().filter(|(_, node)| matches!(node, Node::Cover(_) | Node::Alias(_))).map(|(path, _)| path)
+    }
+
     /// The host's files and directories that the mounts are made from.
     pub fn sources(&self) -> impl Iterator<Item = &Path> {
         self.nodes().flat_map(|(path, node)| {
