@@ -22,7 +22,20 @@ pub struct Trace {
 /// Resolves an absolute path. `None` if its links loop.
 pub fn trace(path: &Path) -> Option<Trace> {
     let mut trace = Trace { links: Vec::new(), end: PathBuf::new() };
+    if is_direct(path) {
+        return Some(Trace { end: tidy(path), ..trace });
+    }
     follow(path, &mut trace).map(|()| trace)
+}
+
+/// As [`Path::canonicalize`].
+pub fn real(path: &Path) -> std::io::Result<PathBuf> {
+    if is_direct(path) { Ok(tidy(path)) } else { path.canonicalize() }
+}
+
+/// Whether it exists and has no link in it, as most paths do. That takes one look, and not one for each name.
+fn is_direct(path: &Path) -> bool {
+    path.is_absolute() && open_exact(CWD, path).is_ok()
 }
 
 fn follow(path: &Path, trace: &mut Trace) -> Option<()> {

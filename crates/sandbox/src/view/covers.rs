@@ -238,10 +238,11 @@ impl Plan<'_> {
             Ok(file) => file.uid() == rustix::process::getuid().as_raw(),
             Err(error) => error.kind() == ErrorKind::PermissionDenied && !self.grant.rights(place).is_empty(),
         };
-        if rustix::fs::access(place, Access::READ_OK).is_ok() || (self.view.shows(place) && may_be_ours()) {
-            self.hide_target(place)?;
+        match rustix::fs::access(place, Access::READ_OK) {
+            Ok(()) => self.hide_target(place),
+            Err(error) if error != Errno::NOENT && self.view.shows(place) && may_be_ours() => self.hide_target(place),
+            Err(_) => Ok(()),
         }
-        Ok(())
     }
 
     fn hide_if_denied(&mut self, path: &Path) -> Result<(), Error> {
@@ -253,7 +254,7 @@ impl Plan<'_> {
 
     /// Hides what `path` leads to, even if the way there is closed or too long.
     fn hide_target(&mut self, path: &Path) -> Result<(), Error> {
-        match path.canonicalize() {
+        match paths::real(path) {
             Ok(real) => self.hide(&real),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
             Err(error) => {
@@ -277,7 +278,7 @@ impl Plan<'_> {
     /// Covers the file that `path` leads to, if its name and content are those of a secret file.
     pub(super) fn cover_secret(&mut self, path: &Path, indexes: &mut Indexes) {
         let Some(kind) = kind_of(path) else { return };
-        let Some(real) = path.canonicalize().ok().filter(|real| self.view.shows(real)) else { return };
+        let Some(real) = paths::real(path).ok().filter(|real| self.view.shows(real)) else { return };
         // Password managers serve an env file through a pipe, so that it is never on the disk.
         let is_served = kind == FileKind::Env && real.metadata().is_ok_and(|file| file.file_type().is_fifo());
         if !is_served && !real.is_file() {

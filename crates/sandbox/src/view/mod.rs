@@ -21,7 +21,6 @@ use std::path::{Path, PathBuf};
 use rustix::fs::CWD;
 use rustix::io::Errno;
 use toprope_policy::grant::{Grant, Rights, beneath};
-use toprope_policy::list;
 use toprope_secrets::FileKind;
 
 pub use covers::{Cover, SECRET_SIZE_LIMIT, is_masked, remember_authored};
@@ -314,7 +313,7 @@ impl<'a> Plan<'a> {
     }
 
     fn devices(&mut self, job: &Job) {
-        for device in list::section(DATA, "devices").map(Path::new).filter(|device| device.exists()) {
+        for device in self.locations.names("devices").map(Path::new).filter(|device| device.exists()) {
             self.view.set(device, Node::Device(device.to_owned()));
         }
         // The terminal's own name means another one inside, and ttyname(3) looks for it in /dev.
