@@ -50,6 +50,9 @@ fn link_statically() -> io::Result<()> {
     fs::write(dir.join("libgcc_s.so"), format!("GROUP({unwinder:?})"))?;
     println!("cargo::rustc-link-arg-bins=-L{}", dir.display());
     println!("cargo::rustc-link-arg-bins=-static-pie");
+    if variable("CARGO_CFG_TARGET_ARCH") == "x86_64" {
+        println!("cargo::rustc-link-arg-bins=-Wl,--entry=toprope_start");
+    }
     Ok(())
 }
 

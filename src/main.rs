@@ -133,34 +133,40 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
-        Command::Init(args) => init::main(args),
-        Command::Doctor(args) => doctor::main(args),
+        Command::Init(args) => apart(init::main, args),
+        Command::Doctor(args) => apart(doctor::main, args),
         Command::Hook(_) | Command::Launch(_) if toprope_gate::nested::is_inside() => agent::forward(),
-        Command::Hook(args) => hook::main(args),
-        Command::Launch(args) => hook::launch::main(args),
-        Command::Run(args) => run::main(*args),
-        Command::Check(args) => check::main(*args),
-        Command::Agent(args) => agent::main(args),
-        Command::Session(args) => session::main(args),
-        Command::Call(args) => call::main(*args),
-        Command::Mcp(args) => mcp::main(*args),
-        Command::Diff(args) => undo::diff::main(args),
-        Command::Undo(args) => undo::revert::main(args),
-        Command::Verify(args) => undo::verify::main(args),
-        Command::Log(args) => log::main(*args),
-        Command::Audit(args) => audit::main(args),
-        Command::Approvals(args) => approvals::list(args),
-        Command::Approve(args) => approvals::approve(args),
-        Command::Deny(args) => approvals::deny(args),
-        Command::Ui(args) => ui::main(args),
-        Command::Grants(args) => grants::main(args),
-        Command::Policy(args) => policy::main(args),
-        Command::Secret(args) => secret::main(args),
-        Command::Skill(args) => skill::main(*args),
-        Command::Guest(args) => guest::main(args),
-        Command::Trust(args) => trust::main(args),
-        Command::Completions(args) => manual::completions(args),
-        Command::Man(args) => manual::man(args),
+        Command::Hook(args) => apart(hook::main, args),
+        Command::Launch(args) => apart(hook::launch::main, args),
+        Command::Run(args) => apart(run::main, *args),
+        Command::Check(args) => apart(check::main, *args),
+        Command::Agent(args) => apart(agent::main, args),
+        Command::Session(args) => apart(session::main, args),
+        Command::Call(args) => apart(call::main, *args),
+        Command::Mcp(args) => apart(mcp::main, *args),
+        Command::Diff(args) => apart(undo::diff::main, args),
+        Command::Undo(args) => apart(undo::revert::main, args),
+        Command::Verify(args) => apart(undo::verify::main, args),
+        Command::Log(args) => apart(log::main, *args),
+        Command::Audit(args) => apart(audit::main, args),
+        Command::Approvals(args) => apart(approvals::list, args),
+        Command::Approve(args) => apart(approvals::approve, args),
+        Command::Deny(args) => apart(approvals::deny, args),
+        Command::Ui(args) => apart(ui::main, args),
+        Command::Grants(args) => apart(grants::main, args),
+        Command::Policy(args) => apart(policy::main, args),
+        Command::Secret(args) => apart(secret::main, args),
+        Command::Skill(args) => apart(skill::main, *args),
+        Command::Guest(args) => apart(guest::main, args),
+        Command::Trust(args) => apart(trust::main, args),
+        Command::Completions(args) => apart(manual::completions, args),
+        Command::Man(args) => apart(manual::man, args),
     };
     outcome.unwrap_or_else(output::Failure::report)
+}
+
+/// Merged into `main`, the commands would share one large stack frame, and each start would touch all its pages.
+#[inline(never)]
+fn apart<A>(command: impl FnOnce(A) -> output::Outcome, args: A) -> output::Outcome {
+    command(args)
 }

@@ -2,6 +2,8 @@
 //! This is the only crate with `unsafe`.
 
 pub mod clock;
+#[cfg(target_arch = "x86_64")]
+mod entry;
 pub mod file;
 pub mod ipc;
 pub mod memory;
