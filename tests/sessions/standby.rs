@@ -141,3 +141,32 @@ fn a_large_workspace_is_not_searched_again_yet_each_new_secret_file_is_masked() 
         assert_eq!(script(&world, &[], &format!("tail -1 {file}")).ok().stdout, "API_KEY=toprope-masked\n", "{change}");
     }
 }
+
+#[test]
+fn a_command_runs_once_though_a_jail_that_does_not_suit_was_told_of_it() {
+    let world = world(Place::Home);
+    // Another plan, a cover that is gone, and no change.
+    for change in ["echo API_KEY=hunter2-FAKE-value >.env", "cp .env new; mv new .env", "true"] {
+        warm_up(&world, &[]);
+        world.host(&format!(": >count; {change}"));
+        script(&world, &[], "echo ran >>count; sleep 0.1").ok();
+        assert_eq!(world.read("count"), "ran\n", "{change}");
+    }
+}
+
+#[test]
+fn it_starts_a_script_with_no_first_line_on_every_processor_and_reports_one_that_cannot_start() {
+    let world = world(Place::Home);
+    let allowed = "grep Cpus_allowed: /proc/self/status";
+    world.write("plain", format!("{WHOSE} | grep -q ' last ' && exit 9; {allowed}"));
+    world.write("broken", "#!/no/such/interpreter\n");
+    world.host("chmod +x plain broken");
+    warm_up(&world, &[]);
+    assert_eq!(world.run(&["--session", "a"], &["./broken"]).finish().code(), 127);
+    eventually("the script got a waiting jail", || {
+        let outcome = world.run(&["--session", "a"], &["./plain", "last"]).finish();
+        let is_ahead = outcome.code() != 9;
+        assert!(!is_ahead || outcome.ok().stdout == world.host(allowed).stdout);
+        is_ahead
+    });
+}
