@@ -27,12 +27,14 @@ struct Job {
     reset: Option<&'static str>,
     /// The runs are in one session.
     session: bool,
+    /// How many runs make one sample.
+    in_a_row: u32,
     argv: &'static [&'static str],
     rounds: usize,
 }
 
 const fn start_up(name: &'static str, set_up: fn(&mut World)) -> Job {
-    Job { name, set_up, reset: None, session: false, argv: &["/bin/true"], rounds: 300 }
+    Job { name, set_up, reset: None, session: false, in_a_row: 1, argv: &["/bin/true"], rounds: 300 }
 }
 
 const fn in_session(name: &'static str, set_up: fn(&mut World)) -> Job {
@@ -60,6 +62,8 @@ const JOBS: &[Job] = &[
     in_session("start-up in a session, small workspace", |_| {}),
     in_session("start-up in a session, 500 directories and five caches", busy_tree::<1>),
     in_session("start-up in a session, 5,000 directories and five caches", busy_tree::<10>),
+    Job { in_a_row: 50, rounds: 15, ..start_up("start-up with no pause, small workspace", |_| {}) },
+    Job { in_a_row: 50, rounds: 15, ..in_session("start-up with no pause, in a session", |_| {}) },
     first_run("first run, 500 directories", tree::<1>),
     first_run("first run, 5,000 directories", tree::<10>),
     grep("grep 4,000 files", tree::<1>),
@@ -75,6 +79,7 @@ const JOBS: &[Job] = &[
         },
         reset: Some("rm -rf target"),
         session: false,
+        in_a_row: 1,
         argv: &["cargo", "build", "-q", "--offline", "--locked"],
         rounds: 15,
     },
@@ -87,6 +92,7 @@ const JOBS: &[Job] = &[
         },
         reset: None,
         session: false,
+        in_a_row: 1,
         argv: &[".venv/bin/pytest", "-q"],
         rounds: 9,
     },
@@ -102,6 +108,7 @@ const JOBS: &[Job] = &[
         },
         reset: Some("rm -rf node_modules"),
         session: false,
+        in_a_row: 1,
         argv: &["npm", "ci", "--offline", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"],
         rounds: 5,
     },
@@ -164,7 +171,7 @@ fn main() {
             if let Some(reset) = job.reset {
                 world.host(reset);
             }
-            measure::time(&mut command(&world, sandbox, job))
+            measure::time_each(&mut command(&world, sandbox, job), job.in_a_row)
         });
         let [none, bubblewrap, toprope] = [0, 1, 2].map(|at| measure::milliseconds(times[at]));
         let [to_none, to_bubblewrap] = [0, 1].map(|at| times[2].div_duration_f64(times[at]));

@@ -13,13 +13,19 @@ pub fn is_wanted(name: &str) -> bool {
 
 /// How long a command takes, from starting it until it has ended. It must succeed.
 pub fn time(command: &mut Command) -> Duration {
-    // The kernel tears a sandbox down after it has ended, which must not count against the next contender.
-    std::thread::sleep(Duration::from_millis(5));
+    time_each(command, 1)
+}
+
+/// The mean of `count` runs, with no pause between them.
+pub fn time_each(command: &mut Command, count: u32) -> Duration {
+    // A sandbox is torn down after it has ended, and a session builds its next. That must not slow the next contender.
+    std::thread::sleep(Duration::from_millis(20));
     let start = Instant::now();
-    let status = command.stdout(Stdio::null()).status();
-    let elapsed = start.elapsed();
-    assert!(status.as_ref().is_ok_and(|status| status.success()), "{command:?} failed: {status:?}");
-    elapsed
+    for _ in 0..count {
+        let status = command.stdout(Stdio::null()).status();
+        assert!(status.as_ref().is_ok_and(|status| status.success()), "{command:?} failed: {status:?}");
+    }
+    start.elapsed() / count
 }
 
 /// The median time of each contender. They take turns, in an order that rotates, so that drift hits all alike.
