@@ -7,7 +7,7 @@
 mod common;
 mod measure;
 
-use common::{Place, World};
+use common::{Place, World, find_program};
 
 /// Each name, its boundary and its rounds. The jail without namespaces is what a machine that refuses them gets.
 const CONTENDERS: [(&str, &str, usize); 5] = [
@@ -27,6 +27,10 @@ fn main() {
     for (name, boundary, rounds) in CONTENDERS.into_iter().filter(|(name, ..)| measure::is_wanted(name)) {
         if keys.is_err() && ["container", "microvm"].contains(&name) {
             println!("| {name} | not prepared |");
+            continue;
+        }
+        if name == "bare" && find_program("bwrap").is_none() {
+            println!("| {name} | needs bwrap, to refuse namespaces |");
             continue;
         }
         let world = World::with_repository(Place::Home);

@@ -1,6 +1,6 @@
 //! A whole `toprope hook` process, with its audit record and its ticket, beside rippy on the same events.
 //!
-//! `cargo bench --bench hook [-- NAME]` needs `rippy` (the crate `rippy-cli`) on the search path.
+//! `cargo bench --bench hook [-- NAME]` includes `rippy` (the crate `rippy-cli`) if it is on the search path.
 
 #![allow(clippy::unwrap_used, reason = "a failure here should end the benchmark")]
 
@@ -30,7 +30,7 @@ fn main() {
     world.toprope(&["init", "claude"]).finish().ok();
     let rippy = world.root.join("bin/rippy");
     // A copy of each, as an installation is: a file that the linker has just written starts more slowly.
-    world.copy(find_program("rippy").expect("rippy is not on the search path"), &rippy);
+    let has_rippy = find_program("rippy").inspect(|installed| _ = world.copy(installed, &rippy)).is_some();
     world.unshare_binary();
 
     println!("{}\n\n| Line | toprope, ms | rippy, ms | Ratio |\n|---|--:|--:|--:|", measure::machine());
@@ -50,7 +50,8 @@ fn main() {
             command.args(args).env("CLAUDE_PROJECT_DIR", &world.ws).stdin(File::open(&event).unwrap());
             command
         };
-        let contenders = [(&*world.binary, ["hook", "claude"]), (&*rippy, ["--mode", "claude"])];
+        let mut contenders = vec![(&*world.binary, ["hook", "claude"])];
+        contenders.extend(has_rippy.then_some((&*rippy, ["--mode", "claude"])));
         for contender in &contenders {
             let reply = command(contender).finish().ok().stdout;
             assert!(reply.contains(r#""permissionDecision":"allow""#), "{reply}");
@@ -62,9 +63,16 @@ fn main() {
             tickets.for_each(|ticket| std::fs::remove_file(ticket.unwrap().path()).unwrap());
             time
         });
-        let ratio = times[0].div_duration_f64(times[1]);
-        println!("| {name} | {} | {} | {ratio:.2} |", measure::milliseconds(times[0]), measure::milliseconds(times[1]));
+        let own = measure::milliseconds(times[0]);
+        let Some(&peer) = times.get(1) else {
+            println!("| {name} | {own} | {} | |", measure::ABSENT);
+            continue;
+        };
+        let ratio = times[0].div_duration_f64(peer);
+        println!("| {name} | {own} | {} | {ratio:.2} |", measure::milliseconds(peer));
         met &= ratio <= TARGET;
     }
-    println!("\nThe target, {TARGET} of rippy's time, is {}.", if met { "met" } else { "missed" });
+    if has_rippy {
+        println!("\nThe target, {TARGET} of rippy's time, is {}.", if met { "met" } else { "missed" });
+    }
 }

@@ -1,6 +1,7 @@
 //! The cost of `toprope run` with its defaults, beside no sandbox and bubblewrap in its simplest set-up.
 //!
-//! `cargo bench --bench run [-- NAME]` needs `bwrap`, and for the real projects, `tests/projects/prepare`.
+//! `cargo bench --bench run [-- NAME]` includes `bwrap` if it is on the search path, and the real projects if
+//! `tests/projects/prepare` has fetched them.
 
 #![allow(clippy::unwrap_used, reason = "a failure here should end the benchmark")]
 
@@ -11,7 +12,7 @@ mod measure;
 use std::process::Command;
 use std::time::Duration;
 
-use common::{Place, World, fetched, find_program};
+use common::{Place, World, fetched, fetched_directory, find_program};
 
 #[derive(Clone, Copy)]
 enum Sandbox {
@@ -70,6 +71,9 @@ const JOBS: &[Job] = &[
     grep("grep 40,000 files", tree::<10>),
     unpack("unpack 4,000 files", archive::<1>, 15),
     unpack("unpack 40,000 files", archive::<10>, 3),
+];
+
+const PROJECTS: &[Job] = &[
     Job {
         name: "cargo build of tempfile",
         set_up: |world| {
@@ -110,7 +114,7 @@ const JOBS: &[Job] = &[
         session: false,
         in_a_row: 1,
         argv: &["npm", "ci", "--offline", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"],
-        rounds: 5,
+        rounds: 9,
     },
 ];
 
@@ -144,7 +148,7 @@ fn command(world: &World, sandbox: Sandbox, &Job { session, argv, .. }: &Job) ->
     let (mut command, argv) = match sandbox {
         Sandbox::None => (world.bare_command(argv[0]), &argv[1..]),
         Sandbox::Bubblewrap => {
-            let mut command = world.bare_command(find_program("bwrap").expect("bubblewrap is not installed"));
+            let mut command = world.bare_command(find_program("bwrap").unwrap());
             command
                 .args("--unshare-all --die-with-parent --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp".split(' '));
             command.arg("--bind").args([&world.ws, &world.ws]).arg("--");
@@ -163,18 +167,26 @@ fn command(world: &World, sandbox: Sandbox, &Job { session, argv, .. }: &Job) ->
 fn main() {
     println!("Medians in milliseconds, on {}\n", measure::machine());
     println!("| Job | No sandbox | bubblewrap | toprope | to no sandbox | to bubblewrap |\n|---|--:|--:|--:|--:|--:|");
-    for job in JOBS.iter().filter(|job| measure::is_wanted(job.name)) {
+    let mut sandboxes = vec![Sandbox::Toprope, Sandbox::None];
+    sandboxes.extend(find_program("bwrap").map(|_| Sandbox::Bubblewrap));
+    let has_projects = ["rust", "python", "node"].iter().all(|name| fetched_directory().join(name).exists());
+    for job in JOBS.iter().chain(PROJECTS.iter().filter(|_| has_projects)).filter(|job| measure::is_wanted(job.name)) {
         let mut world = World::with_repository(Place::Home);
         world.write(".env", "PORT=3000\nAPI_KEY=hunter2\n");
         (job.set_up)(&mut world);
-        let times = measure::medians(&[Sandbox::None, Sandbox::Bubblewrap, Sandbox::Toprope], job.rounds, |&sandbox| {
+        let times = measure::medians(&sandboxes, job.rounds, |&sandbox| {
             if let Some(reset) = job.reset {
                 world.host(reset);
             }
             measure::time_each(&mut command(&world, sandbox, job), job.in_a_row)
         });
-        let [none, bubblewrap, toprope] = [0, 1, 2].map(|at| measure::milliseconds(times[at]));
-        let [to_none, to_bubblewrap] = [0, 1].map(|at| times[2].div_duration_f64(times[at]));
-        println!("| {} | {none} | {bubblewrap} | {toprope} | {to_none:.2}x | {to_bubblewrap:.2}x |", job.name);
+        let [toprope, none, bubblewrap] =
+            [0, 1, 2].map(|at| times.get(at).map_or(measure::ABSENT.into(), |&time| measure::milliseconds(time)));
+        let [to_none, to_bubblewrap] = [1, 2]
+            .map(|at| times.get(at).map_or(String::new(), |&time| format!("{:.2}x", times[0].div_duration_f64(time))));
+        println!("| {} | {none} | {bubblewrap} | {toprope} | {to_none} | {to_bubblewrap} |", job.name);
+    }
+    if !has_projects {
+        println!("\nThe real projects are left out, until `tests/projects/prepare` has been run.");
     }
 }

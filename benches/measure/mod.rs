@@ -55,3 +55,6 @@ pub fn machine() -> String {
     let kernel = rustix::system::uname();
     format!("{}, {cores} cores, Linux {}", model.map_or("", |(_, name)| name), kernel.release().to_string_lossy())
 }
+
+/// Stands in a table for a peer that is not installed.
+pub const ABSENT: &str = "not installed";

@@ -15,5 +15,5 @@ mod world;
 pub use boundary::{boundary, has_namespaces, places};
 pub use process::{Outcome, Run, Running, eventually};
 pub use terminal::Terminal;
-pub use tools::{built, fetched, find_program};
+pub use tools::{built, fetched, fetched_directory, find_program};
 pub use world::{Place, SYSTEM_PATH, World, give};

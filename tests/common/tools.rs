@@ -12,9 +12,13 @@ pub fn find_program(program: &str) -> Option<PathBuf> {
     std::env::split_paths(&path).map(|dir| dir.join(program)).find(|file| file.is_file())?.canonicalize().ok()
 }
 
+pub fn fetched_directory() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("target/fetched")
+}
+
 /// A file or directory that `tests/projects/prepare` fetched.
 pub fn fetched(path: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/fetched").join(path);
+    let path = fetched_directory().join(path);
     assert!(path.exists(), "{path:?} is missing; run tests/projects/prepare");
     path
 }
