@@ -171,3 +171,18 @@ fn nothing_runs_if_a_directory_that_a_deny_rule_cannot_search_holds_a_granted_pa
     assert_eq!(probe("100", &[]).says(&["src is hidden"]).stdout, "");
     assert_eq!(probe("700", &inner).stdout, "open\n");
 }
+
+#[test]
+fn a_link_that_a_deny_rule_matches_hides_a_granted_file_and_nothing_of_the_system() {
+    let world = World::with_repository(Place::Home);
+    world.write(world.home.join(".config/toprope/policy.toml"), "rules.deny = ['Read(**/*.pem)']");
+    world.write("key", CANARY);
+    world.write_program("probe", "#!/bin/sh\n/usr/bin/env echo ran; cat key\n");
+    let nowhere = format!("/{}", "n".repeat(300)).repeat(8);
+    for target in ["/usr".into(), format!("/usr{nowhere}"), format!(".{nowhere}"), nowhere] {
+        world.host(&format!("ln -sfn {target} a.pem"));
+        assert_eq!(world.run(&[], &["./probe"]).finish().ok().stdout, format!("ran\n{CANARY}"));
+    }
+    world.host("ln -sfn key a.pem");
+    assert_eq!(world.run(&[], &["./probe"]).finish().stdout, "ran\n");
+}

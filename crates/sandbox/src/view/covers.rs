@@ -22,6 +22,7 @@ pub const SECRET_SIZE_LIMIT: usize = 1 << 20;
 
 /// Of a directory's path, in bytes. Nothing can be mounted at a path of twice this, though a command can get there.
 const LONGEST_SEARCHED: usize = 2048;
+const LONGEST_NAME: usize = 255;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Cover {
@@ -205,7 +206,11 @@ impl Plan<'_> {
             };
             let (path, is_entered) = (entry.path(), entry.file_type().is_dir() && entry.depth() < depth);
             if pattern.matches(path) {
-                self.hide_if_denied(path)?;
+                // A command can make a link of any name, and that must not hide the system from later ones.
+                let is_granted = |trace: paths::Trace| !self.grant.rights(&trace.end).is_empty();
+                if !entry.path_is_symlink() || paths::trace(path).is_some_and(is_granted) {
+                    self.hide_if_denied(path)?;
+                }
             } else if is_entered && (path.as_os_str().len() > LONGEST_SEARCHED || is_closed(path)) {
                 self.hide_unsearched(path)?;
             } else {
@@ -258,7 +263,10 @@ impl Plan<'_> {
             Ok(real) => self.hide(&real),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
             Err(error) => {
-                let may_exist = |end: &PathBuf| !is_absent(&error) || end.as_os_str().len() > LONGEST_SEARCHED;
+                let is_deep = |end: &Path| {
+                    end.as_os_str().len() > LONGEST_SEARCHED && end.iter().all(|name| name.len() <= LONGEST_NAME)
+                };
+                let may_exist = |end: &PathBuf| self.view.shows(end) && (!is_absent(&error) || is_deep(end));
                 if let Some(end) = paths::trace(path).map(|trace| trace.end).filter(may_exist) {
                     self.hide_unsearched(&end)?;
                 }
