@@ -18,7 +18,8 @@ const MOST_REFUSALS: usize = 50;
 /// Added to a signal's number when it is for every process, as a terminal's is.
 pub const TO_ALL: u8 = 0x80;
 
-/// From init. The supervisor sends only signal numbers, one byte each, and hangs up to end the run.
+/// From init. Once the command has started, the supervisor sends only signal numbers, one byte each, and hangs up to
+/// end the run.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
     Refused(Refusal),
@@ -42,7 +43,7 @@ pub enum Message {
     Outlived,
     /// The command left processes behind, which go on. `Ended` follows when they are gone.
     Receded(Account),
-    /// A jail that was waiting was still what it should be.
+    /// A jail that was waiting was still what it should be, and the program has been tried.
     Started,
     SetupFailed(Failure),
     ExecFailed(i32),

@@ -37,14 +37,11 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub(crate) fn new(fd: OwnedFd) -> Result<Self> {
-        // Waking the other side on the same processor makes a trap several times cheaper.
+    pub(crate) fn new(fd: OwnedFd) -> Self {
+        // Waking the other side on the same processor makes a trap several times cheaper. Linux can from 6.6.
         // SAFETY: this request takes its flags by value.
-        match check(unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) }) {
-            // Linux has it from 6.6.
-            Ok(_) | Err(Errno::INVAL) => Ok(Self { fd, must_poll: crate::linux_version() < (6, 11) }),
-            Err(error) => Err(error),
-        }
+        unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+        Self { fd, must_poll: crate::linux_version() < (6, 11) }
     }
 
     /// Waits for a trap. `ENOENT` means that one was withdrawn, or that no process is left.

@@ -83,9 +83,7 @@ impl Confined<'_> {
         let pid = pid.map_err(|errno| Error::Confine("start a process", errno))?;
         match (shared.error, shared.listener, Pid::from_raw(pid)) {
             (Some(error), ..) => Err(error),
-            (None, Some(listener), Some(pid)) => {
-                Ok((pid, Listener::new(listener).map_err(|errno| Error::Confine("tune the listener", errno))?))
-            }
+            (None, Some(listener), Some(pid)) => Ok((pid, Listener::new(listener))),
             _ => Err(Error::Confine("start a process", Errno::SRCH)),
         }
     }

@@ -102,7 +102,10 @@ impl Init<'_> {
             match served {
                 Ok((account, None)) => {
                     reporter.send(&Message::Ended(account));
-                    std::thread::sleep(RESPITE);
+                    // Otherwise it may hold a port or an address that the next run needs.
+                    if self.bare.is_none() && self.view.resolver.is_some() {
+                        std::thread::sleep(RESPITE);
+                    }
                 }
                 Ok((account, Some(root))) => {
                     reporter.send_with(&Message::Ended(account), Some(root.as_fd()));
