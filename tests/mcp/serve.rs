@@ -2,11 +2,18 @@
 
 use serde_json::json;
 
-use crate::common::{Run, eventually};
-use crate::peer::{ERAS, Peer, succeeded, world, yes};
+use crate::common::{Run, World, eventually};
+use crate::peer::{ERAS, Peer, succeeded, yes};
 
 const TOOL: &str =
     "[tools.announce]\nargv = ['echo', '{text}']\ninput.text = {}\nexternal = true\napproval = 'Announce {text}'\n";
+
+/// toprope is the file tools' program, so other worlds must not move its change time.
+fn world(policy: &str) -> World {
+    let world = crate::peer::world(policy);
+    world.unshare_binary();
+    world
+}
 
 #[test]
 fn a_typed_tool_is_asked_about_once_and_its_retry_gets_the_result() {
