@@ -186,3 +186,15 @@ fn a_link_that_a_deny_rule_matches_hides_a_granted_file_and_nothing_of_the_syste
     world.host("ln -sfn key a.pem");
     assert_eq!(world.run(&[], &["./probe"]).finish().stdout, "ran\n");
 }
+
+#[test]
+fn a_deny_rule_hides_even_the_masked_copy_of_a_secret_file() {
+    let world = World::with_repository(Place::Home);
+    world.write(".env", "PORT=3000\nAPI_KEY=hunter2-FAKE-value\n");
+    world.write_program("probe", "#!/bin/sh\ngrep PORT .env; git add -A && echo ran\n");
+    assert_eq!(world.run(&[], &["./probe"]).finish().stdout, "PORT=3000\nran\n");
+    for rule in ["./.env", "**/.env*"] {
+        world.write(world.home.join(".config/toprope/policy.toml"), format!("rules.deny = ['Read({rule})']"));
+        assert_eq!(world.run(&[], &["./probe"]).finish().stdout, "ran\n");
+    }
+}

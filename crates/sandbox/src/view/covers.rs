@@ -278,7 +278,9 @@ impl Plan<'_> {
     fn hide(&mut self, path: &Path) {
         let inner: Vec<_> = self.view.beneath(path).map(|(inner, _)| inner.as_os_str().to_owned()).collect();
         inner.iter().for_each(|inner| drop(self.view.nodes.remove(inner)));
-        if self.view.shows(path) {
+        // A masked copy still shows part of the file.
+        let node = self.view.nodes.get(path.as_os_str());
+        if self.view.shows(path) || matches!(node, Some(Node::Cover(Cover::Masked { .. } | Cover::GitConfig(_)))) {
             self.cover(path, Cover::Hidden);
         }
     }
